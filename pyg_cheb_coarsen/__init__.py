@@ -1,0 +1,43 @@
+"""ChebNet (Defferrard, Bresson and Vandergheynst, 2016) for PyTorch Geometric."""
+
+from .datasets import GraphSignalDataset, MNISTGrid, News20Graph, SignalLoader, TextGraphDataset
+from .graph import coarse_graph, drop_fake, from_tree_order, gaussian_knn_graph, to_tree_order
+from .nn import (
+    ChebNet,
+    FastChebConv,
+    FourierConv,
+    GraphFourier,
+    PermutedAvgPool,
+    PermutedMaxPool,
+    PermutedUnpool,
+    PolynomialConv,
+    SpectralSplineConv,
+    WaveletConv,
+)
+from .transforms import GraclusCoarsen
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ChebNet",
+    "FastChebConv",
+    "FourierConv",
+    "GraclusCoarsen",
+    "GraphFourier",
+    "GraphSignalDataset",
+    "MNISTGrid",
+    "News20Graph",
+    "PermutedAvgPool",
+    "PermutedMaxPool",
+    "PermutedUnpool",
+    "PolynomialConv",
+    "SignalLoader",
+    "SpectralSplineConv",
+    "TextGraphDataset",
+    "WaveletConv",
+    "coarse_graph",
+    "drop_fake",
+    "from_tree_order",
+    "gaussian_knn_graph",
+    "to_tree_order",
+]

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: compiled CPU loops and the portable torch path."""

@@ -1,0 +1,34 @@
+"""How kernels are compiled and cached."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import xxhash
+
+# numba notices an edit to a kernel's own file, but not to the files of the helpers that it calls.
+_SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+)
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function that Python calls, and keep its machine code on disk."""
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
+        function
+    )
+    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
+        compiled.enable_caching()
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call.
+
+    It cannot allocate. In return, slicing an array costs no atomic reference count.
+    """
+    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", **options)(function)

@@ -1,0 +1,66 @@
+"""The dense product of small blocks, which every fused kernel is built from."""
+
+from typing import Any
+
+from .jit import helper
+from .memory import Array
+from .simd import REGISTER_BYTES, REGISTER_COUNT, fma, load, store, zeros
+
+TILE_ROWS = 6
+# Six rows of sums, one row of the right factor and one broadcast must fit in the registers.
+_TILE_REGISTERS = (REGISTER_COUNT - 1) // (TILE_ROWS + 1)
+_ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
+
+
+@helper
+def _multiply_panel(
+    zero: Any, out: Array, left: Array, right: Array, initial: Array, column: int, count: int
+) -> None:
+    """``count`` columns of the product, six rows at a time, with the sums held in registers."""
+    last, last_initial = len(out) - 1, len(initial) - 1
+    for row0 in range(0, len(out), TILE_ROWS):
+        # Past the end, the last row is computed again: that is cheaper than a second loop.
+        row1, row2, row3 = min(row0 + 1, last), min(row0 + 2, last), min(row0 + 3, last)
+        row4, row5 = min(row0 + 4, last), min(row0 + 5, last)
+        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
+        if last_initial >= 0:
+            sum0 = load(zero, initial, min(row0, last_initial), column, count)
+            sum1 = load(zero, initial, min(row1, last_initial), column, count)
+            sum2 = load(zero, initial, min(row2, last_initial), column, count)
+            sum3 = load(zero, initial, min(row3, last_initial), column, count)
+            sum4 = load(zero, initial, min(row4, last_initial), column, count)
+            sum5 = load(zero, initial, min(row5, last_initial), column, count)
+        for inner in range(len(right)):
+            vector = load(zero, right, inner, column, count)
+            sum0 = fma(left[row0, inner], vector, sum0)
+            sum1 = fma(left[row1, inner], vector, sum1)
+            sum2 = fma(left[row2, inner], vector, sum2)
+            sum3 = fma(left[row3, inner], vector, sum3)
+            sum4 = fma(left[row4, inner], vector, sum4)
+            sum5 = fma(left[row5, inner], vector, sum5)
+        store(sum0, out, row0, column, count)
+        store(sum1, out, row1, column, count)
+        store(sum2, out, row2, column, count)
+        store(sum3, out, row3, column, count)
+        store(sum4, out, row4, column, count)
+        store(sum5, out, row5, column, count)
+
+
+@helper
+def multiply(out: Array, left: Array, right: Array, initial: Array) -> None:
+    """``out = left @ right + initial``.
+
+    ``initial`` is ``out`` itself, one row that is repeated, or has no rows. ``left`` may have any
+    strides; in the others, the items of a row are adjacent.
+    """
+    lanes = REGISTER_BYTES // out.itemsize
+    for column in range(0, out.shape[1], _TILE_REGISTERS * lanes):
+        count = min(out.shape[1] - column, _TILE_REGISTERS * lanes)
+        if count <= lanes:
+            _multiply_panel(zeros(out, _ONE), out, left, right, initial, column, count)
+        elif count <= 2 * lanes:
+            _multiply_panel(zeros(out, _TWO), out, left, right, initial, column, count)
+        elif count <= 3 * lanes:
+            _multiply_panel(zeros(out, _THREE), out, left, right, initial, column, count)
+        else:
+            _multiply_panel(zeros(out, _FOUR), out, left, right, initial, column, count)

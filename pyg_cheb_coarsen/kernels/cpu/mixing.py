@@ -1,0 +1,103 @@
+"""The dense half of a polynomial filter: products between planes and the filter's weights.
+
+A block of planes is packed as ``[sample, node, order * channel]`` while it is in cache, so that
+one matrix product covers many orders however few the channels are.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .jit import helper
+from .matmul import TILE_ROWS, multiply
+from .memory import CACHE_LINE, Array, copy, scratch
+from .planes import Layout
+from .team import Worker, parallel, share
+
+_BLOCK_NODES = 16 * TILE_ROWS
+_BLOCK_COLUMNS = 256
+
+
+def allocate_blocks(layout: Layout, threads: int, dtype: np.dtype) -> Array:
+    """One packing block for each thread."""
+    samples = min(max(CACHE_LINE // (layout.channels * dtype.itemsize), 1), layout.group_size)
+    orders = min(max(_BLOCK_COLUMNS // layout.channels, 1), layout.orders)
+    nodes = -(-layout.nodes // -(-layout.nodes // _BLOCK_NODES))
+    nodes = -(-nodes // TILE_ROWS) * TILE_ROWS
+    return scratch((threads, samples, nodes, orders * layout.channels), dtype)
+
+
+@helper
+def _count_tasks(by_sample: Array, block: Array) -> int:
+    groups, _, group_size, nodes, _ = by_sample.shape
+    return groups * -(-nodes // block.shape[1]) * -(-group_size // len(block))
+
+
+@helper
+def _locate_task(task: int, by_sample: Array, block: Array, samples: int) -> Any:
+    """The task's part of the planes, its first sample in the batch, and its nodes."""
+    _, _, group_size, nodes, _ = by_sample.shape
+    rest, sample_block = divmod(task, -(-group_size // len(block)))
+    group, node_block = divmod(rest, -(-nodes // block.shape[1]))
+    first, start = sample_block * len(block), node_block * block.shape[1]
+    last = min(first + len(block), samples - group * group_size)
+    stop = min(start + block.shape[1], nodes)
+    return by_sample[group, :, first:last, start:stop], group * group_size + first, start, stop
+
+
+@parallel
+def collect(
+    worker: Worker,
+    by_sample: Array,
+    blocks: Array,
+    samples: int,
+    weight: Array,
+    bias: Array,
+    out: Array,
+    partner: Array,
+    weight_grads: Array,
+) -> None:
+    """``out = planes @ weight + bias`` and ``weight_grads[rank] += planes.T @ partner``.
+
+    Either is skipped if its ``out`` or ``partner`` is empty.
+    """
+    block = blocks[worker.rank]
+    orders, channels = by_sample.shape[1], by_sample.shape[4]
+    orders_per_block = block.shape[2] // channels
+    first_task, last_task = share(worker, _count_tasks(by_sample, block))
+    for task in range(first_task, last_task):
+        part, first_sample, start, stop = _locate_task(task, by_sample, block, samples)
+        for first_order in range(0, orders, orders_per_block):
+            count = min(orders_per_block, orders - first_order)
+            low, high = first_order * channels, (first_order + count) * channels
+            for order in range(count):
+                copy(block[:, :, order * channels :], part[first_order + order])
+            for sample in range(part.shape[1]):
+                packed = block[sample, : stop - start, : high - low]
+                if len(out):
+                    rows = out[first_sample + sample, start:stop]
+                    multiply(rows, packed, weight[low:high], rows if first_order else bias)
+                if len(partner):
+                    grad = weight_grads[worker.rank, low:high]
+                    multiply(grad, packed.T, partner[first_sample + sample, start:stop], grad)
+
+
+@parallel
+def spread(worker: Worker, by_sample: Array, blocks: Array, signals: Array, weight: Array) -> None:
+    """``planes = signals @ weight``."""
+    block = blocks[worker.rank]
+    orders, channels = by_sample.shape[1], by_sample.shape[4]
+    orders_per_block = block.shape[2] // channels
+    first_task, last_task = share(worker, _count_tasks(by_sample, block))
+    for task in range(first_task, last_task):
+        part, first_sample, start, stop = _locate_task(task, by_sample, block, len(signals))
+        filled = block[: part.shape[1], : stop - start]
+        for first_order in range(0, orders, orders_per_block):
+            count = min(orders_per_block, orders - first_order)
+            columns = weight[:, first_order * channels : (first_order + count) * channels]
+            for sample in range(len(filled)):
+                packed = filled[sample, :, : count * channels]
+                multiply(packed, signals[first_sample + sample, start:stop], columns, packed[:0])
+            for order in range(count):
+                low = order * channels
+                copy(part[first_order + order], filled[:, :, low : low + channels])

@@ -1,0 +1,45 @@
+"""How the K orders of a batch of signals lie in memory.
+
+Samples are taken in groups whose channels together fill a few vector registers. One order of one
+group is a *plane*: a row per node, which holds the group's samples side by side. A sparse product
+then works on whole vectors whatever the number of channels, and a group stays in cache.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .memory import Array, empty
+from .simd import REGISTER_BYTES
+
+ROW_BYTES = 4 * REGISTER_BYTES
+SHORT_ROW_BYTES = 16
+
+
+class Layout(NamedTuple):
+    groups: int
+    orders: int
+    nodes: int
+    pitch: int  # Items in a row, with its padding.
+    group_size: int
+    channels: int
+
+    @classmethod
+    def of(cls, samples: int, nodes: int, channels: int, orders: int, itemsize: int) -> "Layout":
+        groups = -(-samples // max(ROW_BYTES // (channels * itemsize), 1))
+        group_size = -(-samples // groups)
+        used = group_size * channels * itemsize
+        unit = next((size for size in (itemsize, SHORT_ROW_BYTES) if used <= size), REGISTER_BYTES)
+        return cls(groups, orders, nodes, -(-used // unit) * unit // itemsize, group_size, channels)
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return self.groups, self.orders, self.nodes, self.pitch
+
+    def allocate(self, groups: int, dtype: np.dtype) -> Array:
+        return empty((groups, *self.shape[1:]), dtype)
+
+    def by_sample(self, planes: Array) -> Array:
+        """A view of ``planes`` as ``[group, order, sample, node, channel]``."""
+        used = planes[..., : self.group_size * self.channels]
+        return used.reshape(*planes.shape[:3], self.group_size, self.channels).swapaxes(2, 3)

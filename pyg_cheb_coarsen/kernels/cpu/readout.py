@@ -1,0 +1,131 @@
+"""Filter weights, bias, ReLU and the dense layer in one pass over the nodes.
+
+The activation exists for a few nodes at a time, and the backward pass computes it again. The bias
+is one more row of the filter's weights, met by a column of ones.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .dense import add_block_product, allocate_sums
+from .jit import helper
+from .matmul import multiply
+from .memory import Array, aligned, copy, empty, scratch
+from .planes import Layout
+from .simd import REGISTER_BYTES, length, load, store, where_above, zeros
+from .team import Worker, parallel, share, team_size
+
+_BLOCK_COLUMNS = 64
+
+
+@helper
+def _keep_where_positive(values: Array, activation: Array) -> None:
+    zero = zeros(values, REGISTER_BYTES)
+    for row in range(len(values)):
+        for column in range(0, values.shape[1], length(zero)):
+            count = values.shape[1] - column
+            gate = load(zero, activation, row, column, count)
+            value = load(zero, values, row, column, count)
+            store(where_above(gate, zero, value, zero), values, row, column, count)
+
+
+@helper
+def _activate(by_node: Array, start: int, filters: Array, packed: Array, features: Array) -> Any:
+    """Fill ``features`` for the nodes from ``start``. Returns it, and its columns in the layer."""
+    groups, orders, nodes, group_size, channels = by_node.shape
+    count, width = min(len(packed), nodes - start), filters.shape[1]
+    for group in range(groups):
+        for order in range(orders):
+            target = packed[:, group * group_size :, order * channels :]
+            copy(target, by_node[group, order, start : start + count])
+    for node in range(count):
+        columns = features[:, node * width : (node + 1) * width]
+        multiply(columns, packed[node], filters, filters[:0])
+    features = features[:, : count * width]
+    _keep_where_positive(features, features)
+    return features, slice(start * width, (start + count) * width)
+
+
+@parallel
+def _readout_forward(
+    worker: Worker,
+    by_node: Array,
+    filters: Array,
+    packed: Array,
+    features: Array,
+    weight: Array,
+    sums: Array,
+    transposed: Array,
+) -> None:
+    rank, step = worker.rank, packed.shape[1]
+    first, last = share(worker, -(-by_node.shape[2] // step))
+    for block in range(first, last):
+        active, columns = _activate(by_node, block * step, filters, packed[rank], features[rank])
+        add_block_product(sums[rank], active, weight[:, columns], transposed[rank])
+
+
+@parallel
+def _readout_backward(
+    worker: Worker,
+    by_node: Array,
+    filters: Array,
+    packed: Array,
+    features: Array,
+    weight: Array,
+    grad: Array,
+    filter_grads: Array,
+    weight_grad: Array,
+    feature_grads: Array,
+) -> None:
+    rank, step, width = worker.rank, packed.shape[1], filters.shape[1]
+    filter_grad = filter_grads[rank]
+    first, last = share(worker, -(-by_node.shape[2] // step))
+    for block in range(first, last):
+        active, columns = _activate(by_node, block * step, filters, packed[rank], features[rank])
+        multiply(weight_grad[:, columns], grad.T, active, grad[:0])
+        active_grad = feature_grads[rank, :, : active.shape[1]]
+        multiply(active_grad, grad, weight[:, columns], grad[:0])
+        _keep_where_positive(active_grad, active)
+        for node in range(active.shape[1] // width):
+            node_grad = active_grad[:, node * width : (node + 1) * width]
+            multiply(filter_grad, packed[rank, node].T, node_grad, filter_grad)
+
+
+def _prepare(x: Array, basis: Array, filters: Array, bias: Array, weight: Array) -> Any:
+    """The team's size, and the first four arguments of both kernels."""
+    samples, nodes, channels = x.shape
+    orders, width, _ = filters.shape
+    layout = Layout.of(samples, nodes, channels, orders, x.itemsize)
+    threads = team_size(samples * weight.size)
+    filters = aligned(np.vstack([filters.swapaxes(1, 2).reshape(-1, width), bias]))
+    step = max(_BLOCK_COLUMNS // width, 1)
+    packed = empty((threads, step, layout.groups * layout.group_size, len(filters)), x.dtype)
+    packed.fill(1)
+    features = scratch((threads, samples, step * width), x.dtype)
+    return threads, layout.by_sample(basis).swapaxes(2, 3), filters, packed, features
+
+
+def forward(x: Array, basis: Array, filters: Array, bias: Array, weight: Array) -> Array:
+    """``relu(Σ basis[k] @ filters[k].T + bias).flatten(1) @ weight.T``, for the basis of ``x``."""
+    threads, *shared, features = _prepare(x, basis, filters, bias, weight)
+    sums, transposed = allocate_sums(threads, len(x), weight, features.shape[2])
+    _readout_forward(threads, *shared, features, weight, sums, transposed)
+    return aligned(sums.sum(0))
+
+
+def backward(
+    grad: Array, x: Array, basis: Array, filters: Array, bias: Array, weight: Array
+) -> tuple[Array, Array, Array]:
+    """The gradients of ``filters``, ``bias`` and ``weight``."""
+    orders, width, channels = filters.shape
+    threads, *shared, features = _prepare(x, basis, filters, bias, weight)
+    filter_grads = scratch((threads, orders * channels + 1, width), x.dtype)
+    filter_grads.fill(0)
+    weight_grad, feature_grads = empty(weight.shape, x.dtype), scratch(features.shape, x.dtype)
+    _readout_backward(
+        threads, *shared, features, weight, grad, filter_grads, weight_grad, feature_grads
+    )
+    total = filter_grads.sum(0)
+    filter_grad = total[:-1].reshape(orders, channels, width).swapaxes(1, 2)
+    return aligned(filter_grad), aligned(total[-1]), weight_grad

@@ -1,0 +1,117 @@
+"""The sparse half of a polynomial filter: the three-term recurrence and Clenshaw's sum."""
+
+from typing import Any
+
+from .jit import helper
+from .memory import Array, copy
+from .planes import ROW_BYTES, SHORT_ROW_BYTES
+from .simd import REGISTER_BYTES, fma, length, load, store, zeros
+from .team import Worker, parallel, share, wait_for_team
+
+_ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
+_ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows still in cache.
+
+
+@helper
+def _step_columns(zero: Any, matrix: Any, step: Any, start: int, stop: int, column: int) -> None:
+    pointers, neighbors, values = matrix
+    target, source, earlier, scale, subtract, accumulate = step
+    count = length(zero)
+    for row in range(start, stop):
+        product = zero
+        for entry in range(pointers[row], pointers[row + 1]):
+            neighbor = load(zero, source, neighbors[entry], column, count)
+            product = fma(values[entry], neighbor, product)
+        rest = load(zero, target, row, column, count) if accumulate else zero
+        if subtract:
+            rest = fma(-1, load(zero, earlier, row, column, count), rest)
+        store(fma(scale, product, rest), target, row, column, count)
+
+
+@helper
+def _step(matrix: Any, step: Any, first: int, last: int) -> None:
+    """``target = scale * matrix @ source [- earlier] [+ target]`` on rows ``first:last``."""
+    target = step[0]
+    for start in range(first, last, _ROWS_PER_PASS):
+        stop = min(start + _ROWS_PER_PASS, last)
+        for column in range(0, target.shape[1], ROW_BYTES // target.itemsize):
+            nbytes = (target.shape[1] - column) * target.itemsize
+            if nbytes >= _FOUR:
+                _step_columns(zeros(target, _FOUR), matrix, step, start, stop, column)
+            elif nbytes == _THREE:
+                _step_columns(zeros(target, _THREE), matrix, step, start, stop, column)
+            elif nbytes == _TWO:
+                _step_columns(zeros(target, _TWO), matrix, step, start, stop, column)
+            elif nbytes == _ONE:
+                _step_columns(zeros(target, _ONE), matrix, step, start, stop, column)
+            elif nbytes == SHORT_ROW_BYTES:
+                _step_columns(zeros(target, SHORT_ROW_BYTES), matrix, step, start, stop, column)
+            else:
+                _step_columns(zeros(target, 1), matrix, step, start, stop, column)
+
+
+@helper
+def _row_at(pointers: Array, entry: int) -> int:
+    """The first row that starts at or after ``entry``. No row is empty: each has its diagonal."""
+    low, high = 0, len(pointers) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if pointers[middle] < entry else (low, middle)
+    return low
+
+
+@helper
+def _move_signals(by_sample: Array, signals: Array, first: int, last: int, inward: bool) -> None:
+    for start in range(first, last, _ROWS_PER_PASS):
+        stop = min(start + _ROWS_PER_PASS, last)
+        inside, outside = by_sample[: len(signals), start:stop], signals[:, start:stop]
+        target, source = (inside, outside) if inward else (outside, inside)
+        copy(target, source)
+
+
+@parallel
+def recur(
+    worker: Worker,
+    planes: Array,
+    by_sample: Array,
+    signals: Array,
+    pointers: Array,
+    neighbors: Array,
+    values: Array,
+    chebyshev: bool,
+    expand: bool,
+) -> None:
+    """Expand ``signals`` into ``planes[:, k] = T_k(matrix) @ signals``, or do the adjoint.
+
+    The adjoint is Clenshaw's sum: ``signals = Σ T_k(matrix) @ planes[:, k]``, which overwrites
+    ``planes``. ``T_k`` is Chebyshev's polynomial or else the k-th power.
+    """
+    matrix = (pointers, neighbors, values)
+    groups, orders, nodes, pitch = planes.shape
+    group_size = by_sample.shape[2]
+    if groups % worker.team_size == 0:  # A group of one's own needs no waiting.
+        (first_group, last_group), first, last = share(worker, groups), 0, nodes
+        worker = Worker(0, 1, 0)
+    else:  # Rows are shared by their entries, because of hubs.
+        first_group, last_group = 0, groups
+        first_entry, last_entry = share(worker, len(neighbors))
+        first, last = _row_at(pointers, first_entry), _row_at(pointers, last_entry)
+
+    for group in range(first_group, last_group):
+        plane = planes[group]
+        members = signals[group * group_size : (group + 1) * group_size]
+        if expand:
+            for row in range(first, last):
+                for column in range(len(members) * signals.shape[2], pitch):
+                    plane[0, row, column] = 0
+            _move_signals(by_sample[group, 0], members, first, last, expand)
+        for done in range(1, orders):
+            wait_for_team(worker)
+            order, direction = (done, -1) if expand else (orders - 1 - done, 1)
+            source, subtract = order + direction, chebyshev and done > 1
+            earlier = source + direction if subtract else source
+            scale = 2 if chebyshev and max(order, source) > 1 else 1
+            step = (plane[order], plane[source], plane[earlier], scale, subtract, not expand)
+            _step(matrix, step, first, last)
+        if not expand:
+            _move_signals(by_sample[group, 0], members, first, last, expand)

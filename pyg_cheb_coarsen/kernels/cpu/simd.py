@@ -1,0 +1,188 @@
+"""Explicit vectors for numba, as wide as the registers of the CPU that it compiles for.
+
+A vector is one or more registers. ``zeros(array, nbytes)`` makes one, and the other operations
+take their type from the vector that they are given, so one loop serves every width and dtype.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, register_model
+
+_TRIPLE, _, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES = _FEATURE_LIST.split(",")
+IS_X86 = _TRIPLE.startswith("x86_64")
+REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+REGISTER_COUNT = 16 if IS_X86 and "+avx512f" not in _FEATURES else 32
+
+_INT = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, nbytes: int) -> None:
+        self.dtype = dtype
+        self.itemsize = dtype.bitwidth // 8
+        self.lanes = max(min(nbytes, REGISTER_BYTES) // self.itemsize, 1)
+        self.registers = max(nbytes // REGISTER_BYTES, 1)
+        self.register = ir.VectorType(
+            ir.FloatType() if self.itemsize == 4 else ir.DoubleType(), self.lanes
+        )
+        self.storage = ir.ArrayType(self.register, self.registers)
+        super().__init__(f"Vector({dtype}, {self.registers}x{self.lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.storage)
+
+
+def _call(builder: Any, name: str, vector: Vector, result: Any, *args: Any) -> Any:
+    name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}" + ".p0" * ("masked" in name)
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    blank = ir.VectorType(value.type, lanes)(None)
+    first = builder.insert_element(blank, value, _INT(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(_INT, lanes)(None))
+
+
+def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """Where each register of ``args[0]`` lies, if it starts at ``args[1][args[2], args[3]]``."""
+    vector, matrix_type = signature.args[:2]
+    matrix = context.make_array(matrix_type)(context, builder, args[1])
+    row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (2, 3))
+    offset = builder.mul(row, builder.extract_value(matrix.strides, 0))
+    row_start = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [offset])
+    start = builder.gep(builder.bitcast(row_start, matrix.data.type), [column])
+    start = builder.bitcast(start, vector.register.as_pointer())
+    return [builder.gep(start, [_INT(i)]) for i in range(vector.registers)]
+
+
+def _access_last_register(
+    builder: Any, vector: Vector, count: Any, whole: Callable[[], Any], part: Callable[[Any], Any]
+) -> None:
+    """Emit ``part(mask)`` for a row's end. It is slow on some CPUs, so ``whole()`` is preferred."""
+    left = builder.sub(count, count.type((vector.registers - 1) * vector.lanes))
+    with builder.if_else(builder.icmp_signed(">=", left, left.type(vector.lanes))) as (fits, ends):
+        with fits:
+            whole()
+        with ends:
+            lane = ir.VectorType(_INT, vector.lanes)(list(range(vector.lanes)))
+            limit = _splat(builder, builder.trunc(left, _INT), vector.lanes)
+            part(builder.icmp_signed("<", lane, limit))
+
+
+def _lanewise(vector: Vector, operation: Callable[..., Any], *operands: Any) -> Any:
+    """An intrinsic that applies ``operation`` to each register. Scalars fill every lane."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def register(value: Any, kind: Any, index: int) -> Any:
+            if isinstance(kind, Vector):
+                return builder.extract_value(value, index)
+            return _splat(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
+
+        pairs = list(zip(args, signature.args, strict=True))
+        results = [
+            operation(builder, *(register(value, kind, index) for value, kind in pairs))
+            for index in range(vector.registers)
+        ]
+        return cgutils.pack_array(builder, results)
+
+    return vector(*operands), codegen
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, array: Any, nbytes: Any) -> Any:
+    """A vector of ``array``'s dtype. ``nbytes`` is a constant."""
+    vector = Vector(array.dtype, nbytes.literal_value)
+    return vector(array, nbytes), lambda *_: vector.storage(None)
+
+
+@intrinsic
+def length(_: Any, vector: Any) -> Any:
+    return types.intp(vector), lambda *_: cgutils.intp_t(vector.lanes * vector.registers)
+
+
+@intrinsic
+def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> Any:
+    """``matrix[row, column:column + count]``, whose items are adjacent.
+
+    ``count`` must reach into the last register. What exceeds the vector's length is ignored.
+    """
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        *leading, last = _addresses(context, builder, signature, args)
+        align, blank = _INT(like.itemsize), like.register(None)
+        tail = cgutils.alloca_once(builder, like.register)
+        _access_last_register(
+            builder,
+            like,
+            args[4],
+            lambda: builder.store(builder.load(last, align=like.itemsize), tail),
+            lambda mask: builder.store(
+                _call(builder, "masked.load", like, like.register, last, align, mask, blank), tail
+            ),
+        )
+        registers = [builder.load(address, align=like.itemsize) for address in leading]
+        return cgutils.pack_array(builder, [*registers, builder.load(tail)])
+
+    return like(like, matrix, row, column, types.intp), codegen
+
+
+@intrinsic
+def store(_: Any, vector: Any, matrix: Any, row: Any, column: Any, count: Any) -> Any:
+    """The reverse of :func:`load`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        *leading, last = _addresses(context, builder, signature, args)
+        for index, address in enumerate(leading):
+            builder.store(builder.extract_value(args[0], index), address, align=vector.itemsize)
+        tail, align = builder.extract_value(args[0], len(leading)), _INT(vector.itemsize)
+        _access_last_register(
+            builder,
+            vector,
+            args[4],
+            lambda: builder.store(tail, last, align=vector.itemsize),
+            lambda mask: _call(
+                builder, "masked.store", vector, ir.VoidType(), tail, last, align, mask
+            ),
+        )
+
+    return types.void(vector, matrix, row, column, types.intp), codegen
+
+
+@intrinsic
+def fma(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
+    """``factor * vector + addend``."""
+
+    def operation(builder: Any, *registers: Any) -> Any:
+        return _call(builder, "fmuladd", vector, vector.register, *registers)
+
+    return _lanewise(vector, operation, factor, vector, addend)
+
+
+@intrinsic
+def where_above(_: Any, vector: Any, bound: Any, then: Any, otherwise: Any) -> Any:
+    """``then`` where ``vector`` exceeds ``bound`` or is NaN, so that NaN spreads as in torch."""
+
+    def operation(builder: Any, value: Any, limit: Any, *choices: Any) -> Any:
+        above = builder.fcmp_ordered(">", value, limit)
+        is_nan = builder.fcmp_unordered("uno", value, value)
+        return builder.select(builder.or_(above, is_nan), *choices)
+
+    return _lanewise(vector, operation, vector, bound, then, otherwise)
+
+
+@intrinsic
+def where_equal(_: Any, vector: Any, other: Any, then: Any, otherwise: Any) -> Any:
+    def operation(builder: Any, left: Any, right: Any, *choices: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("==", left, right), *choices)
+
+    return _lanewise(vector, operation, vector, other, then, otherwise)

@@ -1,0 +1,65 @@
+"""What every operator needs to pass between torch and the compiled kernels."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+NAMESPACE = "pyg_cheb_coarsen"
+
+
+def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether the compiled kernels take these tensors."""
+    return x.dtype in (torch.float32, torch.float64) and all(
+        tensor.is_cpu and tensor.dtype == x.dtype and tensor.numel() > 0
+        for tensor in (x, *others)
+        if tensor is not None
+    )
+
+
+def needs_grad(tensor: Tensor) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
+
+def as_array(tensor: Tensor | None) -> Any:
+    if tensor is None:
+        return None
+    if tensor.is_contiguous():
+        return tensor.numpy(force=True)
+    from ..cpu.memory import empty
+
+    array = empty(tuple(tensor.shape), tensor.numpy(force=True).dtype)
+    torch.from_numpy(array).copy_(tensor.detach())
+    return array
+
+
+def as_tensors(like: Tensor, arrays: Sequence[Any]) -> Any:
+    """An operator cannot return ``None``, so an empty tensor stands for it."""
+    return tuple(like.new_empty(0) if a is None else torch.from_numpy(a) for a in arrays)
+
+
+def as_csr(pointers: Tensor, neighbors: Tensor, values: Tensor, side: int) -> Any:
+    """One side of a matrix. Unsigned indices spare numba its test for negative ones."""
+    unsigned = (as_array(index)[side].view(np.uint32) for index in (pointers, neighbors))
+    return *unsigned, as_array(values)[side]
+
+
+def fake_basis(x: Tensor, orders: int) -> Tensor:
+    from ..cpu.planes import Layout
+
+    samples, nodes, channels = x.shape
+    return x.new_empty(Layout.of(samples, nodes, channels, orders, x.element_size()).shape)
+
+
+def portable_grads(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
+) -> list[Tensor | None]:
+    """Gradients that can be differentiated again, which those of the compiled kernels cannot."""
+    # Aliases keep the derivatives partial if one input was computed from another.
+    aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+    wanted = [tensor for tensor in aliases if tensor is not None and tensor.requires_grad]
+    with torch.autocast("cpu", enabled=False):
+        grads = iter(torch.autograd.grad(function(*aliases), wanted, grad, create_graph=True))
+    return [next(grads) if t is not None and t.requires_grad else None for t in aliases]

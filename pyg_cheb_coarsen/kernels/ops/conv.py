@@ -1,0 +1,109 @@
+"""The polynomial filter."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import portable
+from ..sparse import SparseMatrix
+from .bridge import (
+    NAMESPACE,
+    as_array,
+    as_csr,
+    as_tensors,
+    fake_basis,
+    is_compiled,
+    needs_grad,
+    portable_grads,
+)
+
+
+def conv(
+    x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix, chebyshev: bool
+) -> Tensor:
+    """:func:`portable.conv`, compiled where it can be."""
+    if not is_compiled(x, weight, bias, matrix.values) or needs_grad(matrix.values):
+        return portable.conv(x, weight, bias, matrix, chebyshev)
+    # The basis of the output's gradient serves too, and is free if it is needed for x's gradient.
+    _, out_channels, in_channels = weight.shape
+    is_narrower = in_channels < out_channels if needs_grad(x) else in_channels <= out_channels
+    return _forward(x, weight, bias, *matrix, chebyshev, needs_grad(weight) and is_narrower)[0]
+
+
+@torch.library.custom_op(f"{NAMESPACE}::conv", mutates_args=(), device_types="cpu")
+def _forward(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    pointers: Tensor,
+    neighbors: Tensor,
+    values: Tensor,
+    chebyshev: bool,
+    keep_basis: bool,
+) -> tuple[Tensor, Tensor]:
+    from ..cpu import conv
+
+    arrays = as_array(x), as_array(weight), as_array(bias), as_csr(pointers, neighbors, values, 0)
+    return as_tensors(x, conv.forward(*arrays, chebyshev, keep_basis))
+
+
+@_forward.register_fake
+def _(x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    keep_basis = rest[-1]
+    basis = fake_basis(x, weight.size(0)) if keep_basis else x.new_empty(0)
+    return x.new_empty(*x.shape[:2], weight.size(1)), basis
+
+
+@torch.library.custom_op(f"{NAMESPACE}::conv_backward", mutates_args=(), device_types="cpu")
+def _backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    basis: Tensor | None,
+    pointers: Tensor,
+    neighbors: Tensor,
+    values: Tensor,
+    chebyshev: bool,
+    need_x: bool,
+    need_weight: bool,
+) -> tuple[Tensor, Tensor]:
+    from ..cpu import conv
+
+    arrays = as_array(grad), as_array(x), as_array(weight), as_array(basis)
+    transpose = as_csr(pointers, neighbors, values, 1)
+    return as_tensors(x, conv.backward(*arrays, transpose, chebyshev, need_x, need_weight))
+
+
+@_backward.register_fake
+def _(grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    need_x, need_weight = rest[-2:]
+    return x.new_empty(x.shape if need_x else 0), x.new_empty(weight.shape if need_weight else 0)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    *tensors, ctx.chebyshev, keep_basis = inputs
+    ctx.save_for_backward(output[1] if keep_basis else None, *tensors)
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    basis, x, weight, bias, *matrix = ctx.saved_tensors
+    need_x, need_weight, need_bias = ctx.needs_input_grad[:3]
+    grads: list[Tensor | None] = [None] * 3
+    if grad is not None and torch.is_grad_enabled():
+        twin = partial(portable.conv, matrix=SparseMatrix(*matrix), chebyshev=ctx.chebyshev)
+        grads = portable_grads(twin, (x, weight, bias), grad)
+    elif grad is not None:
+        both = _backward(grad, x, weight, basis, *matrix, ctx.chebyshev, need_x, need_weight)
+        grads = [
+            both[0] if need_x else None,
+            both[1] if need_weight else None,
+            grad.sum(dim=(0, 1)) if need_bias else None,
+        ]
+    return *grads, *[None] * 5
+
+
+_forward.register_autograd(_differentiate, setup_context=_save)

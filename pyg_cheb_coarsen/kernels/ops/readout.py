@@ -1,0 +1,95 @@
+"""A filter, its ReLU and the dense layer after it, as one operator."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import portable
+from ..sparse import SparseMatrix
+from .bridge import (
+    NAMESPACE,
+    as_array,
+    as_csr,
+    as_tensors,
+    fake_basis,
+    is_compiled,
+    needs_grad,
+    portable_grads,
+)
+from .conv import conv
+from .dense import dense
+
+
+def readout(
+    x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, matrix: SparseMatrix, chebyshev: bool
+) -> Tensor:
+    """:func:`portable.readout`, fused where keeping the basis beats keeping the activation."""
+    orders, out_channels, in_channels = filters.shape
+    if (
+        orders * in_channels <= out_channels
+        and is_compiled(x, filters, bias, weight, matrix.values)
+        and not (needs_grad(x) or needs_grad(matrix.values))
+    ):
+        return _forward(x, filters, bias, weight, *matrix, chebyshev)[0]
+    return dense(conv(x, filters, bias, matrix, chebyshev).relu().flatten(1), weight)
+
+
+@torch.library.custom_op(f"{NAMESPACE}::readout", mutates_args=(), device_types="cpu")
+def _forward(
+    x: Tensor,
+    filters: Tensor,
+    bias: Tensor,
+    weight: Tensor,
+    pointers: Tensor,
+    neighbors: Tensor,
+    values: Tensor,
+    chebyshev: bool,
+) -> tuple[Tensor, Tensor]:
+    from ..cpu import conv, readout
+
+    signals, matrix = as_array(x), as_csr(pointers, neighbors, values, 0)
+    basis = conv.expand_basis(signals, len(filters), matrix, chebyshev)
+    out = readout.forward(signals, basis, as_array(filters), as_array(bias), as_array(weight))
+    return as_tensors(x, (out, basis))
+
+
+@_forward.register_fake
+def _(x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.size(0), weight.size(0)), fake_basis(x, filters.size(0))
+
+
+@torch.library.custom_op(f"{NAMESPACE}::readout_backward", mutates_args=(), device_types="cpu")
+def _backward(
+    grad: Tensor, x: Tensor, basis: Tensor, filters: Tensor, bias: Tensor, weight: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    from ..cpu import readout
+
+    return as_tensors(x, readout.backward(*map(as_array, (grad, x, basis, filters, bias, weight))))
+
+
+@_backward.register_fake
+def _(grad: Tensor, x: Tensor, basis: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+    return tuple(x.new_empty(parameter.shape) for parameter in parameters)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    *tensors, ctx.chebyshev = inputs
+    ctx.save_for_backward(output[1], *tensors)
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    basis, x, filters, bias, weight, *matrix = ctx.saved_tensors
+    grads: list[Tensor | None] = [None] * 3
+    if grad is not None and torch.is_grad_enabled():
+        twin = partial(portable.readout, x, matrix=SparseMatrix(*matrix), chebyshev=ctx.chebyshev)
+        grads = portable_grads(twin, (filters, bias, weight), grad)
+    elif grad is not None:
+        grads = list(_backward(grad, x, basis, filters, bias, weight))
+    return None, *grads, *[None] * 4
+
+
+_forward.register_autograd(_differentiate, setup_context=_save)

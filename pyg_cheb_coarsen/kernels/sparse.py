@@ -1,0 +1,36 @@
+"""The sparse matrix that filters are polynomials of."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MAX_ENTRIES = 2**31 - 1
+
+
+class SparseMatrix(NamedTuple):
+    """A square matrix in CSR form at index 0 of each field, and its transpose at index 1.
+
+    Entries may repeat, and then add up. Every row holds at least its diagonal entry.
+    """
+
+    pointers: Tensor  # [2, N + 1], int32
+    neighbors: Tensor  # [2, entries], int32
+    values: Tensor  # [2, entries]
+
+    def transposed(self) -> "SparseMatrix":
+        return SparseMatrix(*(field.flip(0) for field in self))
+
+
+def sort_by_node(nodes: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """Where each node's run starts, and the stable order that sorts the valid ids ``nodes``."""
+    if len(nodes) > MAX_ENTRIES:
+        raise ValueError(f"The graph has {len(nodes):,} edges; the limit is {MAX_ENTRIES:,}.")
+    if nodes.is_cpu:
+        from .cpu import edges
+
+        pointers, order = edges.sort_by_node(nodes.contiguous().numpy(), num_nodes)
+        return torch.from_numpy(pointers), torch.from_numpy(order)
+    nodes, order = nodes.sort(stable=True)
+    starts = torch.arange(num_nodes + 1, device=nodes.device)
+    return torch.searchsorted(nodes, starts, out_int32=True), order

@@ -1,0 +1,206 @@
+"""The paper's model."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.data import Data
+
+from .. import storage
+from ..checks import check_choice, check_count
+from ..graph import coarse_graph
+from ..graph.adjacency import Adjacency, read_graph
+from ..graph.tree_order import check_signal, real_mask, take_nodes
+from ..kernels import ops
+from ..transforms import GraclusCoarsen
+from .fourier_conv import FourierConv, SpectralSplineConv
+from .polynomial_conv import FastChebConv, PolynomialConv, PolynomialFilter
+from .pool import levels_of
+from .signals import as_batch, check_input
+
+_FILTERS: dict[str, Any] = {
+    "chebyshev": lambda channels, graph, K: FastChebConv(*channels, K),
+    "polynomial": lambda channels, graph, K: PolynomialConv(*channels, K),
+    "fourier": lambda channels, graph, K: FourierConv(*channels, graph),
+    "spline": lambda channels, graph, K: SpectralSplineConv(*channels, graph, K),
+}
+
+
+def _counts(name: str, values: Any, repeat: int = 1) -> list[int]:
+    values = values if isinstance(values, Sequence) else [values] * repeat
+    return [check_count(name, value) for value in values]
+
+
+class _Level(torch.nn.Module):
+    """The graph that one filter works on, as buffers."""
+
+    edge_index: Tensor
+    edge_weight: Tensor | None
+    real_mask: Tensor
+
+    def __init__(self, graph: Data) -> None:
+        super().__init__()
+        for name in ("edge_index", "edge_weight", "real_mask"):
+            value = getattr(graph, name)
+            self.register_buffer(name, None if value is None else value.detach().clone())
+
+    def as_graph(self) -> Data:
+        return Data(**dict(self.named_buffers()), num_nodes=len(self.real_mask))
+
+
+def _tree_ordered(graph: Data, levels: int, compact: bool) -> tuple[Data, Tensor | None]:
+    """The bare graph with ``levels`` or more levels, and its rows in ``graph`` if it was reordered."""
+    edge_index, edge_weight, num_nodes = read_graph(graph)
+    bare = Data(edge_index=edge_index, edge_weight=edge_weight, num_nodes=num_nodes)
+    if "num_levels" in graph:
+        bare.real_mask, bare.num_levels = real_mask(graph), graph.num_levels
+        bare.perm = getattr(graph, "perm", None)
+        if key := getattr(graph, "weight_key", None):
+            bare.weight_key, bare[key] = key, graph[key]
+    else:
+        bare.real_mask = torch.ones(num_nodes, dtype=torch.bool, device=edge_index.device)
+        bare.num_levels = torch.tensor([0])
+    if levels <= bare.num_levels:
+        return bare, None
+    weight = getattr(bare, "weight_key", "edge_weight")
+    return GraclusCoarsen(levels, compact=compact, weight=weight).reorder(bare)
+
+
+class ChebNet(torch.nn.Module):
+    """Classifies signals on one graph (Defferrard, Bresson and Vandergheynst, 2016).
+
+    Each entry of ``conv_channels`` is a filter, a bias, a ReLU and a max pool. The result is
+    flattened, node by node, and goes through hidden layers with ReLU and dropout to the logits.
+    The filters are ``convs`` and the dense layers ``lins``. Steps are fused where that is faster,
+    so a forward hook on one of them may not run.
+
+    Args:
+        graph: The graph. If it has too few levels for the pools, the model coarsens it.
+        in_channels: The size of each node's input.
+        out_channels: The number of logits.
+        conv_channels: The output size of each filter.
+        K: The number of terms or control points, for all filters or for each.
+        pool_sizes: The size of the pool after each filter, or ``None`` for no pooling.
+        hidden_channels: The size of each hidden dense layer.
+        dropout: The probability of dropout after each hidden layer.
+        filter: ``"chebyshev"``, ``"polynomial"``, ``"fourier"`` or ``"spline"``.
+        compact: As in :class:`GraclusCoarsen`, if the model coarsens the graph.
+
+    Shapes:
+        ``model(x)`` takes ``[B, N, in_channels]``, in the node order of ``graph``, to
+        ``[B, out_channels]``.
+    """
+
+    input_rows: Tensor | None
+
+    def __init__(
+        self,
+        graph: Data,
+        in_channels: int,
+        out_channels: int,
+        conv_channels: Sequence[int] = (32,),
+        K: int | Sequence[int] = 5,
+        pool_sizes: Sequence[int] | None = None,
+        hidden_channels: Sequence[int] = (),
+        dropout: float = 0.0,
+        filter: str = "chebyshev",
+        compact: bool = False,
+    ) -> None:
+        super().__init__()
+        check_choice("filter", filter, _FILTERS)
+        if not 0 <= dropout <= 1:
+            raise ValueError(f"'dropout' must lie between 0 and 1, got {dropout}.")
+        widths = _counts("conv_channels", conv_channels)
+        self.settings: dict[str, Any] = {
+            "in_channels": check_count("in_channels", in_channels),
+            "out_channels": check_count("out_channels", out_channels),
+            "conv_channels": widths,
+            "K": _counts("K", K, len(widths)),
+            "pool_sizes": pool_sizes and _counts("pool_sizes", pool_sizes, len(widths)),
+            "hidden_channels": _counts("hidden_channels", hidden_channels),
+            "dropout": float(dropout),
+            "filter": filter,
+        }
+        for name in ("K", "pool_sizes"):
+            if self.settings[name] is not None and len(self.settings[name]) != len(widths):
+                raise ValueError(
+                    f"'{name}' needs one entry for each of the {len(widths)} 'conv_channels', got "
+                    f"{self.settings[name]}."
+                )
+        depths = [levels_of(size) for size in self.settings["pool_sizes"] or [1] * len(widths)]
+        num_nodes = read_graph(graph)[2]
+        graph, rows = _tree_ordered(graph, sum(depths), compact)
+        graphs = [graph]
+        for depth in depths[:-1]:
+            graphs.append(coarse_graph(graphs[-1], depth))
+        self._build(num_nodes, rows, graphs)
+
+    def _build(self, num_nodes: int, input_rows: Tensor | None, graphs: list[Data]) -> None:
+        settings = self.settings
+        self.num_nodes, self.dropout = num_nodes, settings["dropout"]
+        self.register_buffer("input_rows", None if input_rows is None else input_rows.clone())
+        self.levels: Any = torch.nn.ModuleList(map(_Level, graphs))
+        widths = [settings["in_channels"], *settings["conv_channels"]]
+        self.convs: Any = torch.nn.ModuleList(
+            map(_FILTERS[settings["filter"]], pairwise(widths), graphs, settings["K"])
+        )
+        self.pool_sizes = settings["pool_sizes"] or [None] * len(self.convs)
+        last_pool = (settings["pool_sizes"] or [1])[-1]
+        sizes = [graphs[-1].num_nodes // last_pool * widths[-1], *settings["hidden_channels"]]
+        self.lins: Any = torch.nn.ModuleList(
+            torch.nn.Linear(*pair) for pair in pairwise([*sizes, settings["out_channels"]])
+        )
+
+    def reset_parameters(self) -> None:
+        for layer in (*self.convs, *self.lins):
+            layer.reset_parameters()
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = check_input(x, self.settings["in_channels"], self.lins[0].weight)
+        check_signal(x, self.num_nodes)
+        leading, x = x.shape[:-2], as_batch(x)
+        if self.input_rows is not None:
+            x = take_nodes(x, self.input_rows, 1)
+        x = self._through_first_dense_layer(x) + self.lins[0].bias
+        for lin in list(self.lins)[1:]:
+            x = lin(F.dropout(x.relu(), self.dropout, self.training))
+        return x.view(*leading, x.size(1))
+
+    def _through_first_dense_layer(self, x: Tensor) -> Tensor:
+        weight = self.lins[0].weight
+        for conv, level, size in zip(self.convs, self.levels, self.pool_sizes, strict=False):
+            if not isinstance(conv, PolynomialFilter):
+                x = conv(x)
+            elif size is None and conv is self.convs[-1]:
+                matrix = conv.laplacian(x, Adjacency(level.edge_index, level.edge_weight))
+                filters: Any = conv.stacked_weight(), conv.bias
+                return ops.readout(x, filters[0], filters[1], weight, matrix, conv.chebyshev)
+            else:
+                x = conv(x, level.edge_index, level.edge_weight)
+            x = x.relu() if size is None else ops.max_pool(x, level.real_mask, size, relu=True)
+        return ops.dense(x.flatten(1), weight)
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write the whole model, graph included, so that :meth:`load` needs nothing else."""
+        content = {"settings": self.settings, "num_nodes": self.num_nodes}
+        storage.save(path, "model", {**content, "state": dict(self.state_dict())})
+
+    @classmethod
+    def load(cls, path: storage.PathLike) -> "ChebNet":
+        """The model that :meth:`save` wrote, on the CPU and in eval mode. No code in it is run."""
+        content = storage.load(path, "model")
+        state = content["state"]
+        graphs: list[Data] = []
+        while (prefix := f"levels.{len(graphs)}.") + "real_mask" in state:
+            own = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+            graphs.append(Data(**own, num_nodes=len(own["real_mask"])))
+        model = cls.__new__(cls)
+        torch.nn.Module.__init__(model)
+        model.settings = content["settings"]
+        with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
+            model._build(content["num_nodes"], state.get("input_rows"), graphs)
+        model.load_state_dict(state, assign=True)
+        return model.eval()

@@ -1,0 +1,5 @@
+"""Transforms: ``Data`` in, ``Data`` out."""
+
+from .graclus_coarsen import GraclusCoarsen
+
+__all__ = ["GraclusCoarsen"]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
 from ..graph.tree_order import IGNORED_LABEL
@@ -55,6 +57,12 @@ class GraphSignalDataset(Dataset):
             return self._signals.graph
         first = self._signals.select(range(min(self.len(), 1)))
         return first.transformed(self.transform, LOADER_REMEDY).graph
+
+    @property
+    def labels(self) -> Tensor | None:
+        """The targets of all items, ``[S, ...]``, before ``transform``."""
+        y = self._signals.y
+        return None if y is None else y[torch.as_tensor(self.indices(), dtype=torch.long)]
 
     @property
     def num_classes(self) -> int:

@@ -12,7 +12,9 @@ from .job import job
 from .steps import scaling, steps, sweep, tiny
 from .workloads import WORKLOADS
 
-SUITES = {suite.__name__: suite for suite in (steps, sweep, tiny, scaling, job, coarsening, filters)}
+SUITES = {
+    suite.__name__: suite for suite in (steps, sweep, tiny, scaling, job, coarsening, filters)
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")

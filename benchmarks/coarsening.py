@@ -57,7 +57,10 @@ def _pool_steps(batches, channels, signals):
     for graph in batches:
         x, real = torch.randn(*signals, graph.num_nodes, channels), graph.real_mask
         flat = x.transpose(0, -2).flatten(1)[real]
-        edges = {"edge_index": (real.cumsum(0) - 1)[graph.edge_index], "edge_attr": graph.edge_weight}
+        edges = {
+            "edge_index": (real.cumsum(0) - 1)[graph.edge_index],
+            "edge_attr": graph.edge_weight,
+        }
         batch = None if graph.batch is None else graph.batch[real]
         peer = Data(x=flat.requires_grad_(), batch=batch, **edges)
         cluster = real.nonzero().view(-1) >> 2

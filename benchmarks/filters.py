@@ -55,6 +55,8 @@ def filters(options):
         for conv, *calls in _pairs(graphs.mesh(nodes), (16, 32), options.device):
             torch.testing.assert_close(calls[0](x), calls[1](x), rtol=1e-3, atol=1e-3)
             leaves = [x, *conv.parameters()]
-            runs = {c: lambda c=c, x=x, t=leaves, g=grad: torch.autograd.grad(c(x), t, g) for c in calls}
+            runs = {
+                c: lambda c=c, x=x, t=leaves, g=grad: torch.autograd.grad(c(x), t, g) for c in calls
+            }
             ours, dense = median_times(runs).values()
             print_row(type(conv).__name__, f"{nodes:,}", ours, dense, dense / ours)

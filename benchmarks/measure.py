@@ -11,6 +11,8 @@ from pathlib import Path
 
 import torch
 
+from pyg_cheb_coarsen.kernels.cpu.buffers import release_idle
+
 
 def synchronize():
     if torch.cuda.is_initialized():
@@ -47,6 +49,7 @@ def peak_growth(make_step, device):
     """The MB that two steps of a new model add to the peak, optimiser state and caches included."""
     step = make_step()
     gc.collect()
+    release_idle()  # Or ours would be given memory that is not counted.
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()

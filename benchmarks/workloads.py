@@ -25,7 +25,10 @@ class Workload:
     def to(self, device):
         self.model.to(device)
         self.inputs = [
-            [a if a is None else a.detach().to(device).requires_grad_(a.requires_grad) for a in call]
+            [
+                a if a is None else a.detach().to(device).requires_grad_(a.requires_grad)
+                for a in call
+            ]
             for call in self.inputs
         ]
         self.labels = None if self.labels is None else self.labels.to(device)

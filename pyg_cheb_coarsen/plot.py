@@ -169,7 +169,9 @@ def spectrum(graph: Data, ax: Axes | None = None, normalization: str | None = "s
         ids = coarse.real_mask.cumsum(0) - 1
         real = Data(edge_index=ids[edge_index], edge_weight=weight, num_nodes=int(ids[-1]) + 1)
         values = eigendecomposition(Memo(), real, normalization)[0].numpy(force=True)
-        ax.plot(np.linspace(0, 1, len(values)), values, label=f"Level {level}: {len(values):,} nodes")
+        ax.plot(
+            np.linspace(0, 1, len(values)), values, label=f"Level {level}: {len(values):,} nodes"
+        )
     ax.set(xlabel="Rank, as a share of the nodes", ylabel="Eigenvalue", title="Spectrum by level")
     ax.legend()
     return ax

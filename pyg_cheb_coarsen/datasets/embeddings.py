@@ -26,10 +26,17 @@ def _word2vec(sentences: list[list[str]], words: list[str], seed: int, **setting
         for sentence in sentences
         for start in range(0, len(sentence), MAX_WORDS_IN_BATCH)
     ]
-    with tqdm(desc="Learning word vectors", total=settings["epochs"], leave=False, disable=None) as bar:
+    with tqdm(
+        desc="Learning word vectors", total=settings["epochs"], leave=False, disable=None
+    ) as bar:
         # Only a single worker gives the same vectors every time.
         model = Word2Vec(
-            pieces, vector_size=_DIMENSIONS, seed=seed, workers=1, callbacks=[Progress()], **settings
+            pieces,
+            vector_size=_DIMENSIONS,
+            seed=seed,
+            workers=1,
+            callbacks=[Progress()],
+            **settings,
         )
     return model.wv[words]
 

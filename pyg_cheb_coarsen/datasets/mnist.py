@@ -77,7 +77,14 @@ class MNISTGrid(StoredDataset):
     ) -> None:
         self.k = check_count("k", k)
         super().__init__(
-            root, train, {"k": self.k}, self._build, transform, pre_transform, pre_filter, force_reload
+            root,
+            train,
+            {"k": self.k},
+            self._build,
+            transform,
+            pre_transform,
+            pre_filter,
+            force_reload,
         )
 
     def _read_idx(self, name: str, axes: int) -> torch.Tensor:
@@ -85,7 +92,9 @@ class MNISTGrid(StoredDataset):
         try:
             content = gzip.decompress(path.read_bytes())
             shape = np.frombuffer(content, ">u4", count=axes, offset=4)
-            return torch.tensor(np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(shape))
+            return torch.tensor(
+                np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(shape)
+            )
         except (gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:
             raise ValueError(
                 f"'{path}' is not a whole gzipped MNIST file ({error}). Delete it to have it "

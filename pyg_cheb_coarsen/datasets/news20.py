@@ -52,7 +52,9 @@ def read_archive(path: Path) -> dict[str, list[tuple[str, list[str]]]]:
         raise ValueError(f"'{path}' is not a whole tar archive ({reason}). {remedy}") from error
     if not all(posts.values()):
         raise ValueError(f"'{path}' lacks the posts in {' and '.join(_SPLITS)}. {remedy}")
-    return {split: [(group, tokens) for group, _, tokens in sorted(posts[split])] for split in posts}
+    return {
+        split: [(group, tokens) for group, _, tokens in sorted(posts[split])] for split in posts
+    }
 
 
 class News20Graph(StoredDataset):

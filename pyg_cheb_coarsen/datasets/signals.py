@@ -34,7 +34,9 @@ def _as_tensor(name: str, values: Any) -> Tensor:
         return values.detach()
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"'{name}' must hold numbers, got {array.dtype}. Encode labels as 0, 1, ...")
+        raise TypeError(
+            f"'{name}' must hold numbers, got {array.dtype}. Encode labels as 0, 1, ..."
+        )
     tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
 
@@ -75,7 +77,11 @@ class Signals:
             values = torch.from_numpy(x.data)
         else:
             x = _as_tensor("x", x)
-            x = x.to_dense() if x.is_floating_point() else x.to_dense().to(torch.get_default_dtype())
+            x = (
+                x.to_dense()
+                if x.is_floating_point()
+                else x.to_dense().to(torch.get_default_dtype())
+            )
             values = x = x.unsqueeze(2) if x.dim() == 2 else x
         if x.ndim not in (2, 3) or x.shape[1] != num_nodes:
             found = f"{x.shape[1]} values a signal" if x.ndim in (2, 3) else f"{x.ndim} axes"

@@ -56,7 +56,11 @@ class _StockOnlyPickler(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         module = getattr(obj, "__module__", None) if callable(obj) else None
-        if (module or "builtins").split(".")[0] not in ("builtins", "torch_geometric", "pyg_cheb_coarsen"):
+        if (module or "builtins").split(".")[0] not in (
+            "builtins",
+            "torch_geometric",
+            "pyg_cheb_coarsen",
+        ):
             raise pickle.PicklingError(f"{obj!r} can change without its name changing.")
         return NotImplemented
 

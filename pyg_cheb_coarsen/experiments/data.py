@@ -62,7 +62,9 @@ def _random_graph(like: Data, seed: int) -> Data:
     return Data(edge_index=edge_index, num_nodes=like.num_nodes)
 
 
-def load_splits(recipe: Recipe, root: Path, seed: int, validate: bool, vectors: Path | None) -> Splits:
+def load_splits(
+    recipe: Recipe, root: Path, seed: int, validate: bool, vectors: Path | None
+) -> Splits:
     settings = dict(recipe.data_settings)
     if settings.get("embedding") == "file":
         settings["embedding"] = _read_vectors(vectors)
@@ -82,7 +84,9 @@ def load_splits(recipe: Recipe, root: Path, seed: int, validate: bool, vectors: 
 
 def augment(x: Tensor, recipe: Recipe) -> Tensor:
     """Randomly perturb a batch of training signals."""
-    if recipe.input_dropout:  # Most values are 0, and drawing for them would take longer than a step.
+    if (
+        recipe.input_dropout
+    ):  # Most values are 0, and drawing for them would take longer than a step.
         places = x.view(-1).nonzero().view(-1)
         x = torch.zeros_like(x).put_(places, F.dropout(x.take(places), recipe.input_dropout))
     if recipe.distortion:

@@ -49,7 +49,9 @@ class Trainer:
         self.model.train()
         total = torch.zeros((), device=world.device)
         hidden = True if world.rank else None
-        for step, indices in enumerate(tqdm(batches, f"Epoch {epoch + 1}", leave=False, disable=hidden)):
+        for step, indices in enumerate(
+            tqdm(batches, f"Epoch {epoch + 1}", leave=False, disable=hidden)
+        ):
             own = indices[world.rank :: world.size].tolist()
             batch = dataset.batch(own or [0])  # With no share, it still joins the exchange.
             logits = self.synchronized(augment(batch.x.to(world.device), recipe))

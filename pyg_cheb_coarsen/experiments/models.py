@@ -52,7 +52,9 @@ def score_classical(recipe: Recipe, train: GraphSignalDataset, scored: GraphSign
     from sklearn.svm import LinearSVC
 
     def arrays(dataset: Any) -> tuple[Any, Any]:
-        rows = [scipy.sparse.csr_matrix(b.x.flatten(1).numpy()) for b in SignalLoader(dataset, 1000)]
+        rows = [
+            scipy.sparse.csr_matrix(b.x.flatten(1).numpy()) for b in SignalLoader(dataset, 1000)
+        ]
         return scipy.sparse.vstack(rows), dataset.labels.numpy()
 
     model = LinearSVC(random_state=0) if recipe.model == "svm" else MultinomialNB(alpha=0.01)

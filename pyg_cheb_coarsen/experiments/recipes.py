@@ -36,7 +36,12 @@ def _with(recipe: Recipe, summary: str, **changes: Any) -> Recipe:
 _DIGITS = Recipe(
     "scikit-learn's 8x8 digits, with pooling; needs no download",
     "digits",
-    model_settings={"conv_channels": [32, 64], "K": 8, "pool_sizes": [2, 2], "hidden_channels": [128]},
+    model_settings={
+        "conv_channels": [32, 64],
+        "K": 8,
+        "pool_sizes": [2, 2],
+        "hidden_channels": [128],
+    },
     rate=3e-3,
     one_cycle=True,
     label_smoothing=0.1,
@@ -86,7 +91,10 @@ _GC10 = _with(
     l2=0.0,
 )
 _GC32 = _with(
-    _MNIST, "one Chebyshev layer, GC32", model_settings={**_ONE_LAYER, "conv_channels": [32]}, rate=0.02
+    _MNIST,
+    "one Chebyshev layer, GC32",
+    model_settings={**_ONE_LAYER, "conv_channels": [32]},
+    rate=0.02,
 )
 
 RECIPES = {
@@ -117,7 +125,9 @@ RECIPES = {
     "news20-bayes": Recipe("multinomial naive Bayes", "news20", model="naive_bayes"),
     "news20-softmax": _with(_NEWS_DENSE, "softmax regression"),
     "news20-fc": _with(_NEWS_DENSE, "FC2500", model_settings={"hidden_channels": [2500]}),
-    "news20-fc2": _with(_NEWS_DENSE, "FC2500-FC500", model_settings={"hidden_channels": [2500, 500]}),
+    "news20-fc2": _with(
+        _NEWS_DENSE, "FC2500-FC500", model_settings={"hidden_channels": [2500, 500]}
+    ),
     "mnist": _MNIST,
     "mnist-best": _with(
         _MNIST,

@@ -45,7 +45,9 @@ class Run:
             settings["vectors"] = [self.vectors.name, self.vectors.stat().st_size]
         return settings
 
-    def execute(self, world: World, resume: bool = False, overwrite: bool = False) -> dict[str, Any]:
+    def execute(
+        self, world: World, resume: bool = False, overwrite: bool = False
+    ) -> dict[str, Any]:
         """Train, or finish training, and return the metrics."""
         with contextlib.ExitStack() as held:
             world.from_first(lambda: held.enter_context(self._claim_folder(resume or overwrite)))
@@ -167,5 +169,7 @@ class Run:
             training_curves(metrics, figure.subplots())
             with storage.replacing(self.out / "curves.png") as file:
                 figure.savefig(file, format="png")
-        with storage.replacing(self.out / "metrics.json") as file:  # Last: it marks the run as done.
+        with storage.replacing(
+            self.out / "metrics.json"
+        ) as file:  # Last: it marks the run as done.
             file.write(json.dumps(metrics, indent=2).encode())

@@ -44,7 +44,9 @@ def _sampled_product(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor)
     """``(left @ right.T)[rows, columns]``, in pieces so that no ``[edges, channels]`` is stored."""
     piece = max((1 << (18 if left.is_cpu else 26)) // left.size(1), 1)
     pairs = zip(rows.split(piece), columns.split(piece), strict=True)
-    return torch.cat([(left.index_select(0, i) * right.index_select(0, j)).sum(1) for i, j in pairs])
+    return torch.cat(
+        [(left.index_select(0, i) * right.index_select(0, j)).sum(1) for i, j in pairs]
+    )
 
 
 def conv(

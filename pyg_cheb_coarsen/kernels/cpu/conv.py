@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .memory import Array, aligned, empty
+from .buffers import Array, aligned, empty
 from .mixing import allocate_blocks, collect, spread
 from .planes import Layout
 from .recurrence import recur

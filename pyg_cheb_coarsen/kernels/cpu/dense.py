@@ -1,11 +1,15 @@
-"""The dense layer that follows the filters: few rows, and very many columns that threads share."""
+"""Large dense layers. Threads share the columns of the input, or its rows if those are more."""
 
+import numpy as np
+
+from .buffers import Array, aligned, empty, scratch
 from .jit import helper
 from .matmul import multiply
-from .memory import Array, aligned, empty, scratch
 from .team import Worker, parallel, share, team_size
 
 _BLOCK_COLUMNS = 128
+_BLOCK_ROWS = 192
+_BLOCK_DEPTH = 1024
 
 
 @helper
@@ -25,35 +29,42 @@ def allocate_sums(threads: int, samples: int, weight: Array, columns: int) -> tu
 
 
 @parallel
-def _dense_forward(worker: Worker, x: Array, weight: Array, sums: Array, transposed: Array) -> None:
+def _wide_product(worker: Worker, x: Array, weight: Array, sums: Array, transposed: Array) -> None:
+    rank = worker.rank
     first, last = share(worker, -(-x.shape[1] // _BLOCK_COLUMNS))
     for block in range(first, last):
         columns = slice(block * _BLOCK_COLUMNS, (block + 1) * _BLOCK_COLUMNS)
-        add_block_product(
-            sums[worker.rank], x[:, columns], weight[:, columns], transposed[worker.rank]
-        )
+        add_block_product(sums[rank], x[:, columns], weight[:, columns], transposed[rank])
 
 
 @parallel
-def _dense_backward(
-    worker: Worker, grad: Array, x: Array, weight: Array, x_grad: Array, weight_grad: Array
-) -> None:
-    first, last = share(worker, -(-x.shape[1] // _BLOCK_COLUMNS))
-    for block in range(first, last):
-        columns = slice(block * _BLOCK_COLUMNS, (block + 1) * _BLOCK_COLUMNS)
-        multiply(x_grad[:, columns], grad, weight[:, columns], grad[:0])
-        multiply(weight_grad[:, columns], grad.T, x[:, columns], grad[:0])
+def _product(worker: Worker, out: Array, left: Array, right: Array) -> None:
+    row_blocks = -(-len(out) // _BLOCK_ROWS)
+    first, last = share(worker, row_blocks * -(-out.shape[1] // _BLOCK_COLUMNS))
+    for task in range(first, last):
+        column_block, row_block = divmod(task, row_blocks)
+        rows = slice(row_block * _BLOCK_ROWS, (row_block + 1) * _BLOCK_ROWS)
+        columns = slice(column_block * _BLOCK_COLUMNS, (column_block + 1) * _BLOCK_COLUMNS)
+        block = out[rows, columns]
+        for start in range(0, len(right), _BLOCK_DEPTH):
+            inner = slice(start, start + _BLOCK_DEPTH)
+            multiply(block, left[rows, inner], right[inner, columns], block if start else block[:0])
+
+
+def product(left: Array, right: Array) -> Array:
+    """``left @ right``, where the rows of ``right`` are contiguous."""
+    out = empty((len(left), right.shape[1]), left.dtype)
+    _product(team_size(len(left) * right.size), out, left, right)
+    return out
 
 
 def forward(x: Array, weight: Array) -> Array:
     """``x @ weight.T``."""
+    if len(x) >= x.shape[1]:
+        transposed = scratch(weight.T.shape, x.dtype)
+        np.copyto(transposed, weight.T)
+        return product(x, transposed)
     threads = team_size(len(x) * weight.size)
     sums, transposed = allocate_sums(threads, len(x), weight, _BLOCK_COLUMNS)
-    _dense_forward(threads, x, weight, sums, transposed)
+    _wide_product(threads, x, weight, sums, transposed)
     return aligned(sums.sum(0))
-
-
-def backward(grad: Array, x: Array, weight: Array) -> tuple[Array, Array]:
-    x_grad, weight_grad = empty(x.shape, x.dtype), empty(weight.shape, x.dtype)
-    _dense_backward(team_size(len(x) * weight.size), grad, x, weight, x_grad, weight_grad)
-    return x_grad, weight_grad

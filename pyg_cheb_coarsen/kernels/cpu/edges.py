@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .buffers import Array
 from .jit import kernel
-from .memory import Array
 
 
 @kernel

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from .buffers import Array
 from .jit import helper, kernel
-from .memory import Array
 
 UNMATCHED = -1
 

@@ -2,9 +2,20 @@
 
 from typing import Any
 
+from .buffers import CACHE_LINE, Array
 from .jit import helper
-from .memory import Array
-from .simd import REGISTER_BYTES, REGISTER_COUNT, fma, load, store, zeros
+from .memory import address
+from .simd import (
+    REGISTER_BYTES,
+    REGISTER_COUNT,
+    fma,
+    keep_rolled,
+    load,
+    prefetch,
+    store,
+    where_above,
+    zeros,
+)
 
 TILE_ROWS = 6
 # Six rows of sums, one row of the right factor and one broadcast must fit in the registers.
@@ -13,11 +24,25 @@ _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
 
 
 @helper
+def _relu(vector: Any, zero: Any) -> Any:
+    return where_above(vector, zero, vector, zero)
+
+
+@helper
 def _multiply_panel(
-    zero: Any, out: Array, left: Array, right: Array, initial: Array, column: int, count: int
+    zero: Any,
+    out: Array,
+    left: Array,
+    right: Array,
+    initial: Array,
+    column: int,
+    count: int,
+    upcoming: Any,
+    relu: bool,
 ) -> None:
     """``count`` columns of the product, six rows at a time, with the sums held in registers."""
     last, last_initial = len(out) - 1, len(initial) - 1
+    line, last_line = upcoming
     for row0 in range(0, len(out), TILE_ROWS):
         # Past the end, the last row is computed again: that is cheaper than a second loop.
         row1, row2, row3 = min(row0 + 1, last), min(row0 + 2, last), min(row0 + 3, last)
@@ -31,6 +56,9 @@ def _multiply_panel(
             sum4 = load(zero, initial, min(row4, last_initial), column, count)
             sum5 = load(zero, initial, min(row5, last_initial), column, count)
         for inner in range(len(right)):
+            keep_rolled()
+            prefetch(line)
+            line = min(line + CACHE_LINE, last_line)
             vector = load(zero, right, inner, column, count)
             sum0 = fma(left[row0, inner], vector, sum0)
             sum1 = fma(left[row1, inner], vector, sum1)
@@ -38,6 +66,9 @@ def _multiply_panel(
             sum3 = fma(left[row3, inner], vector, sum3)
             sum4 = fma(left[row4, inner], vector, sum4)
             sum5 = fma(left[row5, inner], vector, sum5)
+        if relu:
+            sum0, sum1, sum2 = _relu(sum0, zero), _relu(sum1, zero), _relu(sum2, zero)
+            sum3, sum4, sum5 = _relu(sum3, zero), _relu(sum4, zero), _relu(sum5, zero)
         store(sum0, out, row0, column, count)
         store(sum1, out, row1, column, count)
         store(sum2, out, row2, column, count)
@@ -47,8 +78,12 @@ def _multiply_panel(
 
 
 @helper
-def multiply(out: Array, left: Array, right: Array, initial: Array) -> None:
-    """``out = left @ right + initial``.
+def multiply_fused(
+    out: Array, left: Array, right: Array, initial: Array, upcoming: Any, relu: bool
+) -> None:
+    """``out = left @ right + initial``, with an optional ReLU.
+
+    Meanwhile the addresses from ``upcoming[0]`` to ``upcoming[1]`` are fetched into the cache.
 
     ``initial`` is ``out`` itself, one row that is repeated, or has no rows. ``left`` may have any
     strides; in the others, the items of a row are adjacent.
@@ -57,10 +92,23 @@ def multiply(out: Array, left: Array, right: Array, initial: Array) -> None:
     for column in range(0, out.shape[1], _TILE_REGISTERS * lanes):
         count = min(out.shape[1] - column, _TILE_REGISTERS * lanes)
         if count <= lanes:
-            _multiply_panel(zeros(out, _ONE), out, left, right, initial, column, count)
+            _multiply_panel(
+                zeros(out, _ONE), out, left, right, initial, column, count, upcoming, relu
+            )
         elif count <= 2 * lanes:
-            _multiply_panel(zeros(out, _TWO), out, left, right, initial, column, count)
+            _multiply_panel(
+                zeros(out, _TWO), out, left, right, initial, column, count, upcoming, relu
+            )
         elif count <= 3 * lanes:
-            _multiply_panel(zeros(out, _THREE), out, left, right, initial, column, count)
+            _multiply_panel(
+                zeros(out, _THREE), out, left, right, initial, column, count, upcoming, relu
+            )
         else:
-            _multiply_panel(zeros(out, _FOUR), out, left, right, initial, column, count)
+            _multiply_panel(
+                zeros(out, _FOUR), out, left, right, initial, column, count, upcoming, relu
+            )
+
+
+@helper
+def multiply(out: Array, left: Array, right: Array, initial: Array) -> None:
+    multiply_fused(out, left, right, initial, (address(right), address(right)), False)

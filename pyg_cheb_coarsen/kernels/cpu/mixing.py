@@ -8,20 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from .buffers import CACHE_LINE, Array, scratch
 from .jit import helper
-from .matmul import TILE_ROWS, multiply
-from .memory import CACHE_LINE, Array, copy, scratch
+from .matmul import TILE_ROWS, multiply, multiply_fused
+from .memory import address, copy
 from .planes import Layout
 from .team import Worker, parallel, share
 
 _BLOCK_NODES = 16 * TILE_ROWS
 _BLOCK_COLUMNS = 256
+_WIDE_CHANNELS = 24  # From here on, one order alone makes an efficient product.
 
 
 def allocate_blocks(layout: Layout, threads: int, dtype: np.dtype) -> Array:
     """One packing block for each thread."""
     samples = min(max(CACHE_LINE // (layout.channels * dtype.itemsize), 1), layout.group_size)
-    orders = min(max(_BLOCK_COLUMNS // layout.channels, 1), layout.orders)
+    is_wide = layout.channels >= _WIDE_CHANNELS
+    orders = 1 if is_wide else min(_BLOCK_COLUMNS // layout.channels, layout.orders)
     nodes = -(-layout.nodes // -(-layout.nodes // _BLOCK_NODES))
     nodes = -(-nodes // TILE_ROWS) * TILE_ROWS
     return scratch((threads, samples, nodes, orders * layout.channels), dtype)
@@ -70,16 +73,31 @@ def collect(
         for first_order in range(0, orders, orders_per_block):
             count = min(orders_per_block, orders - first_order)
             low, high = first_order * channels, (first_order + count) * channels
-            for order in range(count):
-                copy(block[:, :, order * channels :], part[first_order + order])
+            terms = part[first_order : first_order + count]
+            if count > 1 and channels > 1:
+                for order in range(count):
+                    copy(block[:, :, order * channels :], terms[order])
+            # What follows is the next order of these nodes, or the first of the next nodes.
+            extent = (stop - start) * part.strides[2]
+            following = address(terms) + count * part.strides[0]
+            following = following if first_order + count < orders else address(part) + extent
             for sample in range(part.shape[1]):
-                packed = block[sample, : stop - start, : high - low]
+                first_line = following + extent * sample // part.shape[1]
+                upcoming = first_line, first_line + extent // part.shape[1]
+                if count == 1:
+                    packed = terms[0, sample]
+                elif channels == 1:
+                    packed = terms[:, sample, :, 0].T
+                else:
+                    packed = block[sample, : stop - start, : high - low]
                 if len(out):
                     rows = out[first_sample + sample, start:stop]
-                    multiply(rows, packed, weight[low:high], rows if first_order else bias)
+                    initial = rows if first_order else bias
+                    multiply_fused(rows, packed, weight[low:high], initial, upcoming, False)
                 if len(partner):
                     grad = weight_grads[worker.rank, low:high]
-                    multiply(grad, packed.T, partner[first_sample + sample, start:stop], grad)
+                    rows = partner[first_sample + sample, start:stop]
+                    multiply_fused(grad, packed.T, rows, grad, upcoming, False)
 
 
 @parallel
@@ -96,8 +114,9 @@ def spread(worker: Worker, by_sample: Array, blocks: Array, signals: Array, weig
             count = min(orders_per_block, orders - first_order)
             columns = weight[:, first_order * channels : (first_order + count) * channels]
             for sample in range(len(filled)):
-                packed = filled[sample, :, : count * channels]
+                packed = part[first_order, sample] if count == 1 else filled[sample]
+                packed = packed[:, : count * channels]
                 multiply(packed, signals[first_sample + sample, start:stop], columns, packed[:0])
-            for order in range(count):
+            for order in range(count if count > 1 else 0):
                 low = order * channels
                 copy(part[first_order + order], filled[:, :, low : low + channels])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .memory import Array, empty
+from .buffers import Array, empty
 from .simd import REGISTER_BYTES
 
 ROW_BYTES = 4 * REGISTER_BYTES

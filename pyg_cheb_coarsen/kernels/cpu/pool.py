@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .memory import Array, empty
+from .buffers import Array, empty
 from .simd import REGISTER_BYTES, fma, length, load, store, where_above, where_equal, zeros
 from .team import Worker, parallel, share, team_size
 

@@ -8,22 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from .buffers import Array, aligned, empty, scratch
 from .dense import add_block_product, allocate_sums
 from .jit import helper
-from .matmul import multiply
-from .memory import Array, aligned, copy, empty, scratch
+from .matmul import multiply, multiply_fused
+from .memory import address, copy
 from .planes import Layout
 from .simd import REGISTER_BYTES, length, load, store, where_above, zeros
 from .team import Worker, parallel, share, team_size
 
-_BLOCK_COLUMNS = 64
+_BLOCK_BYTES = 200_000  # Of the activation; with its gradient it stays in the second-level cache.
+_BLOCK_COLUMNS = 512
 
 
 @helper
 def _keep_where_positive(values: Array, activation: Array) -> None:
     zero = zeros(values, REGISTER_BYTES)
-    for row in range(len(values)):
-        for column in range(0, values.shape[1], length(zero)):
+    for column in range(0, values.shape[1], length(zero)):
+        for row in range(len(values)):
             count = values.shape[1] - column
             gate = load(zero, activation, row, column, count)
             value = load(zero, values, row, column, count)
@@ -39,12 +41,11 @@ def _activate(by_node: Array, start: int, filters: Array, packed: Array, feature
         for order in range(orders):
             target = packed[:, group * group_size :, order * channels :]
             copy(target, by_node[group, order, start : start + count])
+    nothing = address(filters), address(filters)
     for node in range(count):
         columns = features[:, node * width : (node + 1) * width]
-        multiply(columns, packed[node], filters, filters[:0])
-    features = features[:, : count * width]
-    _keep_where_positive(features, features)
-    return features, slice(start * width, (start + count) * width)
+        multiply_fused(columns, packed[node], filters, filters[:0], nothing, True)
+    return features[:, : count * width], slice(start * width, (start + count) * width)
 
 
 @parallel
@@ -99,7 +100,7 @@ def _prepare(x: Array, basis: Array, filters: Array, bias: Array, weight: Array)
     layout = Layout.of(samples, nodes, channels, orders, x.itemsize)
     threads = team_size(samples * weight.size)
     filters = aligned(np.vstack([filters.swapaxes(1, 2).reshape(-1, width), bias]))
-    step = max(_BLOCK_COLUMNS // width, 1)
+    step = max(min(_BLOCK_BYTES // (samples * x.itemsize), _BLOCK_COLUMNS) // width, 1)
     packed = empty((threads, step, layout.groups * layout.group_size, len(filters)), x.dtype)
     packed.fill(1)
     features = scratch((threads, samples, step * width), x.dtype)

@@ -2,24 +2,38 @@
 
 from typing import Any
 
+from .buffers import CACHE_LINE, Array
 from .jit import helper
-from .memory import Array, copy
+from .memory import address, copy
 from .planes import ROW_BYTES, SHORT_ROW_BYTES
-from .simd import REGISTER_BYTES, fma, length, load, store, zeros
+from .simd import REGISTER_BYTES, fma, keep_rolled, length, load, prefetch, store, zeros
 from .team import Worker, parallel, share, wait_for_team
 
 _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
 _ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows still in cache.
+_CACHED_BYTES = 4 << 20  # In larger planes, waiting for memory costs more than asking ahead.
+_ENTRIES_AHEAD = 48
+
+
+@helper
+def _fetch(like: Any, plane: Array, row: int, column: int) -> None:
+    start = address(plane) + row * plane.strides[0] + column * plane.itemsize
+    for offset in range(0, length(like) * plane.itemsize, CACHE_LINE):
+        prefetch(start + offset)
 
 
 @helper
 def _step_columns(zero: Any, matrix: Any, step: Any, start: int, stop: int, column: int) -> None:
     pointers, neighbors, values = matrix
     target, source, earlier, scale, subtract, accumulate = step
-    count = length(zero)
-    for row in range(start, stop):
+    count, last_entry = length(zero), len(neighbors) - 1
+    is_large = len(source) * source.strides[0] > _CACHED_BYTES
+    for row in range(max(start, 0), stop):  # Known to be positive, it needs no wrapping.
         product = zero
         for entry in range(pointers[row], pointers[row + 1]):
+            keep_rolled()
+            if is_large:
+                _fetch(zero, source, neighbors[min(entry + _ENTRIES_AHEAD, last_entry)], column)
             neighbor = load(zero, source, neighbors[entry], column, count)
             product = fma(values[entry], neighbor, product)
         rest = load(zero, target, row, column, count) if accumulate else zero

@@ -186,3 +186,28 @@ def where_equal(_: Any, vector: Any, other: Any, then: Any, otherwise: Any) -> A
         return builder.select(builder.fcmp_ordered("==", left, right), *choices)
 
     return _lanewise(vector, operation, vector, other, then, otherwise)
+
+
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Stops LLVM from unrolling the loop around it. On short loops the set-up costs more."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("convergent",))
+
+    return types.void(), codegen
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for a cache line that will soon be read. Any address is harmless."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        for_reading, into_second_level, data = _INT(0), _INT(2), _INT(1)
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        builder.call(function, [pointer, for_reading, into_second_level, data])
+
+    return types.void(types.intp), codegen

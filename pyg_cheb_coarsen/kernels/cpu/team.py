@@ -156,13 +156,14 @@ def _launch(openmp: Any, threads: int, args: Any) -> None:
 def _any_strides(value: Any) -> Any:
     """The type of ``value``, widened so that a view that is contiguous by chance compiles nothing."""
     kind = numba.typeof(value)
-    return kind.copy(layout="A") if isinstance(kind, types.Array) else kind
+    return kind.copy(layout="A") if isinstance(kind, types.Array) and kind.ndim > 1 else kind
 
 
 def parallel(body: Callable[..., None]) -> Callable[..., None]:
     """Turn ``body(worker, *args)`` into ``run(threads, *args)``, which calls it on every thread.
 
     The first argument is an array, and its dtype must determine the types of all the others.
+    Arrays of one axis must be contiguous.
     """
     # A closure would be simpler, but numba cannot cache one that holds a compiled function.
     launch = FunctionType(_launch.__code__, {**globals(), "_BODY": helper(body)})

@@ -28,7 +28,7 @@ def as_array(tensor: Tensor | None) -> Any:
         return None
     if tensor.is_contiguous():
         return tensor.numpy(force=True)
-    from ..cpu.memory import empty
+    from ..cpu.buffers import empty
 
     array = empty(tuple(tensor.shape), tensor.numpy(force=True).dtype)
     torch.from_numpy(array).copy_(tensor.detach())

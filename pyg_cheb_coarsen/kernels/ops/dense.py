@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .bridge import NAMESPACE, as_array, as_tensors, is_compiled, portable_grads
+from .bridge import NAMESPACE, as_array, is_compiled, portable_grads
 
 _MIN_WORK = 1 << 22  # Below this many multiply-adds, calling the operator costs more than it saves.
 
@@ -31,15 +31,17 @@ def _(x: Tensor, weight: Tensor) -> Tensor:
 
 
 @torch.library.custom_op(f"{NAMESPACE}::dense_backward", mutates_args=(), device_types="cpu")
-def _backward(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def _backward(grad: Tensor, other: Tensor, transpose: bool) -> Tensor:
+    """``grad @ other``, or ``grad.T @ other``."""
     from ..cpu import dense
 
-    return as_tensors(x, dense.backward(as_array(grad), as_array(x), as_array(weight)))
+    left = as_array(grad)
+    return torch.from_numpy(dense.product(left.T if transpose else left, as_array(other)))
 
 
 @_backward.register_fake
-def _(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.shape), x.new_empty(weight.shape)
+def _(grad: Tensor, other: Tensor, transpose: bool) -> Tensor:
+    return grad.new_empty(grad.size(1 if transpose else 0), other.size(1))
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
@@ -49,7 +51,11 @@ def _save(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if torch.is_grad_enabled():
         return tuple(portable_grads(F.linear, ctx.saved_tensors, grad))
-    return _backward(grad, *ctx.saved_tensors)
+    (x, weight), (need_x, need_weight) = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        _backward(grad, weight, False) if need_x else None,
+        _backward(grad, x, True) if need_weight else None,
+    )
 
 
 _forward.register_autograd(_differentiate, setup_context=_save)

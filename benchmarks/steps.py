@@ -71,9 +71,7 @@ def sweep(options):
             print_row(*rows[-1][:5])
     large = sorted((row for row in rows if row[3] > 5), key=lambda row: row[4])
     if large:
-        print(
-            f"\n{len(large)} cases whose peer takes over 5 ms, {sum(r[4] < 2 for r in large)} under 2x."
-        )
+        print(f"\n{len(large)} peers take over 5 ms; {sum(r[4] < 2 for r in large)} are within 2x.")
         print(f"Median {large[len(large) // 2][4]:.1f}x. The worst:")
         for row in large[:5]:
             print_row(*row[:5])

@@ -77,7 +77,8 @@ def clusters(graph: Data, level: int = 1, ax: Axes | None = None, pos: Any = Non
     inner = edges[cluster[edges[:, 0]] == cluster[edges[:, 1]]]
     colors = palette[cluster[inner[:, 0]]]
     ax.add_collection(LineCollection(list(pos[inner]), colors=colors, linewidths=1.8, zorder=1))
-    ax.scatter(*pos[real].T, c=palette[cluster[real]], s=_marker_area(real.sum()), linewidths=0)
+    x, y = pos[real].T
+    ax.scatter(x, y, c=palette[cluster[real]], s=_marker_area(real.sum()), linewidths=0)
     ax.set_title(f"Level {level}: {count:,} clusters")
     return ax
 
@@ -151,8 +152,9 @@ def filter_reach(
     pos, _ = _draw_edges(ax, graph, pos)
     limit, area = np.abs(response).max() or 1, 3 * _marker_area(num_nodes)
     style: dict[str, Any] = {"cmap": "coolwarm", "vmin": -limit, "vmax": limit, "linewidths": 0}
-    dots = ax.scatter(*pos[strongest[::-1]].T, c=response[strongest[::-1]], s=area, **style)
-    ax.scatter(*pos[node], s=area, facecolors="none", edgecolors="black")
+    x, y = pos[strongest[::-1]].T
+    dots = ax.scatter(x, y, c=response[strongest[::-1]], s=area, **style)
+    ax.scatter(pos[node, 0], pos[node, 1], s=area, facecolors="none", edgecolors="black")
     ax.figure.colorbar(dots, ax=ax, shrink=0.7)
     for index in strongest[: 0 if names is None else 10]:
         _plain(ax.annotate(name(index), pos[index], (4, 4), textcoords="offset points"))

@@ -1,0 +1,188 @@
+"""FastChebConv equals PyG's ChebConv."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_same_function, path, undirected, untidy_graph
+from torch_geometric.data import Batch
+from torch_geometric.nn import ChebConv
+
+from pyg_cheb_coarsen import FastChebConv
+from pyg_cheb_coarsen.graph import laplacian
+
+
+def pair(*args, dtype=torch.double, **kwargs):
+    stock, fast = ChebConv(*args, **kwargs).to(dtype), FastChebConv(*args, **kwargs).to(dtype)
+    if stock.bias is not None:
+        torch.nn.init.normal_(stock.bias)
+    fast.load_state_dict(stock.state_dict())
+    return fast, stock
+
+
+def assert_equal_layers(layers, *args, tolerance=1e-9):
+    inputs = [arg for arg in args if torch.is_tensor(arg) and arg.requires_grad]
+    leaves = [[*inputs, *layer.parameters()] for layer in layers]
+    assert_same_function(*(layer(*args) for layer in layers), *leaves, tolerance=tolerance)
+
+
+def random_edges(nodes, edges):
+    return torch.randint(nodes, (2, edges)), torch.rand(edges, dtype=torch.double) + 0.1
+
+
+@pytest.mark.parametrize("normalization", ["sym", "rw", None])
+@pytest.mark.parametrize("seed", [2, 3, 4, 5, 6, 7, 8, 9])
+def test_untidy_graphs(seed, normalization):
+    graph = untidy_graph(seed)
+    layers = pair(3, 1 + seed % 5, seed - 1, normalization, bias=seed % 2)
+    weight = graph.edge_weight if seed % 3 else None
+    assert_equal_layers(layers, graph.x.requires_grad_(), graph.edge_index, weight, None, 7.0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double])
+@pytest.mark.parametrize("seed", range(40))
+def test_random_shapes_and_teams(seed, dtype, threads):
+    rng = np.random.default_rng(seed)
+    threads(1 + seed % 3)
+    nodes, batch, narrow, wide = (int(np.exp(rng.uniform(0, top))) for top in (6, 4.5, 4.5, 5))
+    edge_index, weight = random_edges(nodes, 4 * nodes)
+    x = torch.randn(batch, nodes, narrow, dtype=dtype, requires_grad=seed % 4 > 0)
+    layers = pair(narrow, wide if seed % 5 else narrow, int(rng.integers(2, 14)), dtype=dtype)
+    weight = torch.cat([weight, weight]).to(dtype)
+    edge_index = torch.cat([edge_index, edge_index.flip(0)], dim=1)
+    tolerance = 1e-4 if dtype == torch.float else 1e-10
+    assert_equal_layers(layers, x, edge_index, weight, tolerance=tolerance)
+
+
+def test_a_graph_too_large_for_the_cache():
+    edge_index, weight = random_edges(20_000, 30_000)
+    x = torch.randn(20_000, 33, dtype=torch.double, requires_grad=True)
+    assert_equal_layers(pair(33, 34, 3, "rw"), x, edge_index, weight)
+
+
+@pytest.mark.parametrize("shape", [(9, 4), (1, 9, 4), (2, 3, 9, 4), (0, 9, 4)])
+def test_leading_axes_and_strides(shape):
+    x = torch.randn(shape[::-1], dtype=torch.double).permute(*reversed(range(len(shape))))
+    edge_index = torch.randint(9, (30, 2)).T
+    weight = torch.rand(60, dtype=torch.double)[::2]
+    assert_equal_layers(pair(4, 5, 3), x.requires_grad_(), edge_index, weight)
+
+
+@pytest.mark.parametrize("channels", [(2, 5), (3, 3), (5, 2)])
+def test_frozen_weights(channels):
+    layers = [layer.requires_grad_(False) for layer in pair(*channels, 4)]
+    x, edges = (
+        torch.randn(7, channels[0], dtype=torch.double, requires_grad=True),
+        random_edges(7, 20),
+    )
+    assert_same_function(*(layer(x, *edges) for layer in layers), [x])
+
+
+@pytest.mark.parametrize("normalization", ["sym", "rw", None])
+@pytest.mark.parametrize("channels", [(3, 4), (3, 2)])
+@pytest.mark.parametrize("lambda_max", [None, 2.5, [2.5, 4.0]])
+def test_gradients_reach_the_graph(normalization, channels, lambda_max):
+    batch = Batch.from_data_list([path(5), path(4)])
+    x = torch.randn(2, 9, 3, dtype=torch.double, requires_grad=True)
+    weight = (torch.rand(batch.num_edges, dtype=torch.double) + 0.1).requires_grad_()
+    if lambda_max:
+        lambda_max = torch.tensor(lambda_max, dtype=torch.double, requires_grad=True)
+    layers = pair(*channels, 4, normalization)
+    for _ in range(2):  # The second call finds the graph prepared.
+        assert_equal_layers(layers, x, batch.edge_index, weight, batch.batch, lambda_max)
+    with torch.no_grad():
+        outs = [layer(x, batch.edge_index, weight, batch.batch, lambda_max) for layer in layers]
+    torch.testing.assert_close(*outs)
+
+
+def test_reversed_flow():
+    x = torch.randn(8, 2, dtype=torch.double, requires_grad=True)
+    assert_equal_layers(pair(2, 3, 4, flow="target_to_source"), x, *random_edges(8, 20))
+
+
+def test_one_seed_gives_both_layers_the_same_weights():
+    states = []
+    for layer in (ChebConv, FastChebConv):
+        torch.manual_seed(1)
+        states.append(layer(3, 4, K=3).state_dict())
+    torch.testing.assert_close(*states)
+
+
+def test_lazy_input_size():
+    conv, graph, x = FastChebConv(-1, 4, K=3), path(5), torch.randn(5, 6)
+    out, stock = conv(x, graph.edge_index), ChebConv(6, 4, K=3)
+    stock.load_state_dict(conv.state_dict())
+    torch.testing.assert_close(out, stock(x, graph.edge_index))
+
+
+def polynomial_matrix(graph, order, normalization, lambda_max):
+    nodes = graph.num_nodes
+    conv = FastChebConv(1, 1, order + 1, normalization, bias=False).requires_grad_(False)
+    for k, lin in enumerate(conv.lins):
+        lin.weight.fill_(k == order)
+    return conv(torch.eye(nodes)[..., None], graph.edge_index, lambda_max=lambda_max)[..., 0]
+
+
+def test_worked_examples():
+    # With lambda_max = 2 the layer's matrix is M = L - I, and T_2(L) = T_2(M) + 4 M + 2 I.
+    first, second = (polynomial_matrix(path(3), order, None, 2.0) for order in (1, 2))
+    assert (second + 4 * first + 2 * torch.eye(3)).tolist() == [
+        [3, -6, 2],
+        [-6, 11, -6],
+        [2, -6, 3],
+    ]
+    assert torch.linalg.eigvalsh(polynomial_matrix(path(2), 1, "sym", 2.0)).tolist() == [-1, 1]
+    edgeless = undirected([], num_nodes=2)
+    assert torch.equal(polynomial_matrix(edgeless, 1, None, None), -torch.eye(2))
+
+
+def test_no_nodes():
+    out = FastChebConv(2, 3, K=3)(torch.empty(0, 2), torch.empty(2, 0, dtype=torch.long))
+    assert out.shape == (0, 3)
+
+
+def test_the_laplacian_is_prepared_once_for_all_layers(monkeypatch):
+    calls, entries = [], laplacian.laplacian_entries
+    monkeypatch.setattr(laplacian, "laplacian_entries", lambda *a: calls.append(1) or entries(*a))
+    layers, (edge_index, weight) = [FastChebConv(1, 1, 3) for _ in range(2)], random_edges(6, 12)
+    for layer in layers * 2:
+        layer(torch.ones(6, 1), edge_index.clone(), weight.clone())
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("through", [lambda t: t, lambda t: t.data, lambda t: t.numpy()])
+@pytest.mark.parametrize("edited", range(4))
+def test_an_edit_in_place_is_never_missed(through, edited):
+    fast, stock = pair(2, 2, 3)
+    x, edge_index = torch.randn(6, 2, dtype=torch.double), path(6).edge_index
+    weight, lambda_max = torch.rand(10).double(), torch.tensor([2.0, 3.0]).double()
+    arguments = edge_index, weight, torch.tensor([0, 0, 0, 1, 1, 1]), lambda_max
+    before = fast(x, *arguments)
+    through(arguments[edited]).reshape(-1)[0] += 1
+    assert not torch.allclose(fast(x, *arguments), before)
+    torch.testing.assert_close(fast(x, *arguments), stock(x, *arguments))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"edge_index": torch.tensor([[0], [4]])}, "node id 4, but there are 4 nodes"),
+        ({"edge_index": torch.tensor([[-1], [0]])}, "node id -1"),
+        ({"edge_index": torch.zeros(3, 2, dtype=torch.long)}, r"shape \[2, num_edges\]"),
+        ({"edge_index": torch.zeros(2, 2)}, "integer tensor"),
+        ({"edge_weight": torch.ones(5)}, "each of the 6 edges"),
+        ({"x": torch.ones(4, 3)}, r"\[..., num_nodes, 2\], got \[4, 3\]"),
+        ({"x": torch.ones(4, 2).double()}, "float64, but the layer is torch.float32"),
+        ({"lambda_max": torch.ones(2)}, "'batch' must give"),
+        ({"lambda_max": torch.ones(2), "batch": torch.arange(4)}, "names 4 graphs"),
+    ],
+)
+def test_bad_input(change, message):
+    arguments = {"x": torch.ones(4, 2), "edge_index": path(4).edge_index} | change
+    with pytest.raises((ValueError, TypeError), match=message):
+        FastChebConv(2, 2, K=3)(**arguments)
+
+
+@pytest.mark.parametrize("change", [{"K": 0}, {"normalization": "left"}, {"aggr": "mean"}])
+def test_bad_settings(change):
+    with pytest.raises(ValueError, match=next(iter(change))):
+        FastChebConv(2, 2, **{"K": 3} | change)

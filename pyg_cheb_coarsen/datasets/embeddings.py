@@ -42,7 +42,7 @@ def _word2vec(sentences: list[list[str]], words: list[str], seed: int, **setting
 
 
 def embed(embedding: Any, texts: list[list[str]], words: list[str], counts: Any, seed: int) -> Any:
-    """A vector for each of ``words``, from tokenised ``texts`` and their ``[text, word]`` counts."""
+    """A vector for each of ``words``, from tokenised ``texts`` and ``[text, word]`` counts."""
     if not isinstance(embedding, str):
         return embedding[words]
     if embedding == "word2vec":

@@ -30,7 +30,8 @@ class _Batches(Dataset):
     def __getitems__(self, indices: Sequence[int]) -> Data:
         source = self._source
         while type(source) is Subset:
-            source, indices = source.dataset, [source.indices[index] for index in indices]
+            indices = [source.indices[index] for index in indices]
+            source = source.dataset
         if isinstance(source, GraphSignalDataset):
             return source.batch(indices)
         return Signals.gather((source[index] for index in indices), LOADER_REMEDY).as_batch()

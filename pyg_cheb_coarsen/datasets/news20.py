@@ -46,7 +46,7 @@ def read_archive(path: Path) -> dict[str, list[tuple[str, list[str]]]]:
                     if file is not None:
                         tokens = tokenize(file.read().decode("latin-1"))
                         posts[_SPLITS[parts[0]]].append((parts[1], int(parts[2]), tokens))
-            archive.fileobj.read()  # gzip verifies its checksum only at the very end.
+            archive.fileobj.read(-1)  # gzip verifies its checksum only at the very end.
     except (tarfile.TarError, EOFError, OSError, KeyError, zlib.error) as error:
         reason = str(error).splitlines()[0].rstrip(":")
         raise ValueError(f"'{path}' is not a whole tar archive ({reason}). {remedy}") from error

@@ -66,6 +66,7 @@ _NEWS_BEST = _with(
     data_settings={"embedding": "skipgram", "weighting": "tfidf"},
 )
 
+# With the authors' initialisation, the first steps at this rate can kill every ReLU.
 _MNIST = Recipe(
     "the paper's GC32-P4-GC64-P4-FC512 with K=25",
     "mnist",
@@ -76,13 +77,12 @@ _MNIST = Recipe(
         "hidden_channels": [512],
         "dropout": 0.5,
     },
-    paper_init=True,
     optimizer="sgd",
     rate=0.03,
     rate_decay=0.95,
     l2=5e-4,
 )
-_ONE_LAYER = {"pool_sizes": None, "hidden_channels": [], "dropout": 0.0}
+_ONE_LAYER: dict[str, Any] = {"pool_sizes": None, "hidden_channels": [], "dropout": 0.0}
 _GC10 = _with(
     _MNIST,
     "one Chebyshev layer, GC10",
@@ -132,7 +132,6 @@ RECIPES = {
     "mnist-best": _with(
         _MNIST,
         "the same model with AdamW and distorted images",
-        paper_init=False,
         optimizer="adamw",
         rate=2e-3,
         rate_decay=1.0,

@@ -80,7 +80,7 @@ class Run:
         with lock:
             if not may_be_used and any((self.out / name).exists() for name in _OUTPUTS):
                 raise FileExistsError(
-                    f"'{self.out}' holds an earlier run. Pass --resume, --overwrite or another --out."
+                    f"'{self.out}' holds an earlier run. Pass --resume or --overwrite."
                 )
             for name in _OUTPUTS:
                 storage.remove_partials(self.out / name)
@@ -94,8 +94,8 @@ class Run:
         for name, value in self.settings.items():
             if earlier.get(name) != value:
                 raise ValueError(
-                    f"The run in '{self.out}' has {name}={earlier.get(name)}, not {value}. Give its "
-                    "own options to resume it, or choose another --out."
+                    f"The run in '{self.out}' has {name}={earlier.get(name)}, not {value}. Give "
+                    "its own options to resume it, or choose another --out."
                 )
 
     def _finished_metrics(self) -> dict[str, Any] | None:

@@ -117,6 +117,14 @@ def check_weights(edge_index: Tensor, weight: Tensor | None, name: str = "edge_w
         )
 
 
+def length_of(value: Any) -> int | None:
+    if isinstance(value, SparseTensor):
+        return value.size(0)
+    if isinstance(value, list | tuple):
+        return len(value)
+    return value.shape[0] if getattr(value, "ndim", 0) else None
+
+
 def count_nodes(data: Any) -> int:
     """The size of what must be one homogeneous graph."""
     if isinstance(data, HeteroData):

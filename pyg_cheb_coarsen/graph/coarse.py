@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import is_sparse, scatter
 
 from ..checks import check_count
-from .adjacency import Adjacency, check_node_ids, sort_edges, to_adj_t
+from .adjacency import Adjacency, check_node_ids, length_of, sort_edges, to_adj_t
 from .memo import Memo, fingerprints
 from .tree_order import real_mask
 
@@ -109,9 +109,7 @@ def _is_graph_level(graph: Data, key: str, num_edges: int) -> bool:
         return False
     if "perm" not in graph:  # A coarse graph holds nothing else, whatever the lengths.
         return True
-    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0)):
-        return True
-    if len(value) == (graph.num_graphs if isinstance(graph, Batch) else 1):
+    if length_of(value) in (None, graph.num_graphs if isinstance(graph, Batch) else 1):
         return True
     if key == "y":  # The targets of a batch of signals, [B, N, F], may be as many as the nodes.
         x = graph.x
@@ -121,7 +119,7 @@ def _is_graph_level(graph: Data, key: str, num_edges: int) -> bool:
 
 
 def derive_level(graph: Data, level: int, memo: Memo | None) -> Data:
-    """:func:`coarse_graph`, which ``memo`` spares the work if the graph is the same as last time."""
+    """:func:`coarse_graph`, taken from ``memo`` if the graph is the same as last time."""
     check_depth(graph, level)
     if level == 0:
         return graph

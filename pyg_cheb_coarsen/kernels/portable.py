@@ -1,4 +1,4 @@
-"""The kernels in plain torch: for other devices and dtypes, learned edges and second derivatives."""
+"""The kernels in plain torch, for other devices and dtypes, learned edges and double backward."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def _sampled_product(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor)
 def conv(
     x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix, chebyshev: bool
 ) -> Tensor:
-    """``Σ T_k(matrix) x weight[k].T + bias`` for ``x`` of ``[B, N, in]``, ``weight`` ``[K, out, in]``."""
+    """``Σ T_k(matrix) @ x @ weight[k].T + bias``, for ``[B, N, in]`` and ``[K, out, in]``."""
     orders, out_channels, in_channels = weight.shape
 
     def step(source: Tensor, earlier: Tensor | None, order: int) -> Tensor:
@@ -81,7 +81,7 @@ def conv(
 
 
 def max_pool(x: Tensor, real: Tensor, size: int, relu: bool) -> Tensor:
-    """The maximum over the real nodes of each window of ``x``, ``[B, N, F]``; 0 if there is none."""
+    """The maximum over each window's real nodes in ``x``, ``[B, N, F]``; 0 if there is none."""
     lowest = -torch.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
     windows = (len(real) // size, size)
     out = x.masked_fill(~real[:, None], lowest).unflatten(1, windows).max(dim=2).values

@@ -22,10 +22,10 @@ from .pool import levels_of
 from .signals import as_batch, check_input
 
 _FILTERS: dict[str, Any] = {
-    "chebyshev": lambda channels, graph, K: FastChebConv(*channels, K),
-    "polynomial": lambda channels, graph, K: PolynomialConv(*channels, K),
-    "fourier": lambda channels, graph, K: FourierConv(*channels, graph),
-    "spline": lambda channels, graph, K: SpectralSplineConv(*channels, graph, K),
+    "chebyshev": lambda sizes, graph, K: FastChebConv(sizes[0], sizes[1], K),
+    "polynomial": lambda sizes, graph, K: PolynomialConv(sizes[0], sizes[1], K),
+    "fourier": lambda sizes, graph, K: FourierConv(sizes[0], sizes[1], graph),
+    "spline": lambda sizes, graph, K: SpectralSplineConv(sizes[0], sizes[1], graph, K),
 }
 
 
@@ -52,7 +52,7 @@ class _Level(torch.nn.Module):
 
 
 def _tree_ordered(graph: Data, levels: int, compact: bool) -> tuple[Data, Tensor | None]:
-    """The bare graph with ``levels`` or more levels, and its rows in ``graph`` if it was reordered."""
+    """The bare graph with at least ``levels``, and its rows in ``graph`` if it was reordered."""
     edge_index, edge_weight, num_nodes = read_graph(graph)
     bare = Data(edge_index=edge_index, edge_weight=edge_weight, num_nodes=num_nodes)
     if "num_levels" in graph:
@@ -176,8 +176,9 @@ class ChebNet(torch.nn.Module):
                 x = conv(x)
             elif size is None and conv is self.convs[-1]:
                 matrix = conv.laplacian(x, Adjacency(level.edge_index, level.edge_weight))
-                filters: Any = conv.stacked_weight(), conv.bias
-                return ops.readout(x, filters[0], filters[1], weight, matrix, conv.chebyshev)
+                assert conv.bias is not None
+                filters = conv.stacked_weight()
+                return ops.readout(x, filters, conv.bias, weight, matrix, conv.chebyshev)
             else:
                 x = conv(x, level.edge_index, level.edge_weight)
             x = x.relu() if size is None else ops.max_pool(x, level.real_mask, size, relu=True)

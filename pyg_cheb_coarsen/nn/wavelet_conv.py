@@ -19,13 +19,13 @@ MAX_SCALE = 6.0  # The inverse amplifies rounding by exp(2 * scale), here 1e-2 i
 
 
 def _exponential_coefficients(scale: float, tolerance: float) -> list[float]:
-    """Chebyshev's coefficients of ``exp(scale * t)``, to ``tolerance`` of its least value."""
+    """``exp(scale * L)`` in Chebyshev polynomials of ``L - I``, to a relative ``tolerance``."""
     from scipy.special import iv
 
     coefficients = 2 * iv(np.arange(64), scale)
     coefficients[0] /= 2
-    tails = np.cumsum(coefficients[::-1])[::-1]
-    return coefficients[tails > tolerance * np.exp(-scale)].tolist()
+    tails = np.cumsum(np.abs(coefficients[::-1]))[::-1]
+    return (np.exp(scale) * coefficients[tails > tolerance * np.exp(-abs(scale))]).tolist()
 
 
 class WaveletConv(torch.nn.Module):
@@ -43,6 +43,8 @@ class WaveletConv(torch.nn.Module):
         scale: :math:`s`, from 0 to 6.
         bias: Whether to add a learned bias.
         tolerance: The bound on each transform's error.
+        inverse_scale: The scale of the inverse transform, if it is not ``scale``. The two cancel
+            where :math:`\theta` is constant, so a layer that should smooth needs a smaller one.
 
     Shapes:
         ``conv(x)`` takes ``[..., N, in_channels]`` to ``[..., N, out_channels]``.
@@ -59,20 +61,25 @@ class WaveletConv(torch.nn.Module):
         scale: float,
         bias: bool = True,
         tolerance: float = 1e-6,
+        inverse_scale: float | None = None,
     ) -> None:
         super().__init__()
-        if not 0 <= scale <= MAX_SCALE:
-            raise ValueError(
-                f"'scale' must lie in 0..{MAX_SCALE:g}, got {scale}. Above that, rounding swamps "
-                "the inverse transform."
-            )
+        inverse_scale = scale if inverse_scale is None else inverse_scale
+        for name, value in (("scale", scale), ("inverse_scale", inverse_scale)):
+            if not 0 <= value <= MAX_SCALE:
+                raise ValueError(
+                    f"'{name}' must lie in 0..{MAX_SCALE:g}, got {value}. Above that, rounding "
+                    "swamps the inverse transform."
+                )
         if not 0 < tolerance < 1:
             raise ValueError(f"'tolerance' must lie between 0 and 1, got {tolerance}.")
         self.in_channels = check_count("in_channels", in_channels)
         self.out_channels = check_count("out_channels", out_channels)
         self.scale = scale
-        self._coefficients = _exponential_coefficients(scale, tolerance)
-        self.K = len(self._coefficients)
+        self._coefficients = [
+            _exponential_coefficients(s, tolerance) for s in (inverse_scale, -scale)
+        ]
+        self.K = max(map(len, self._coefficients))
         edge_index, edge_weight, num_nodes = read_undirected(graph)
         self.register_buffer("edge_index", edge_index.clone())
         self.register_buffer("edge_weight", edge_weight.clone())
@@ -96,12 +103,9 @@ class WaveletConv(torch.nn.Module):
         return x if self.bias is None else x + self.bias
 
     def _filter(self, x: Tensor) -> Tensor:
-        # L - I stands in for L: the factors exp(s) and exp(-s) that this drops would cancel.
         adjacency = Adjacency(self.edge_index, self.edge_weight)
         matrix = prepare_laplacian(self._memo, x, adjacency, "sym", rescale=True)
-        growing = x.new_tensor(self._coefficients).view(-1, 1, 1)
-        decaying = growing.clone()
-        decaying[1::2] *= -1
+        growing, decaying = (x.new_tensor(terms).view(-1, 1, 1) for terms in self._coefficients)
         channels = x.transpose(-1, -2)  # Each is filtered alone, as a signal of its own.
         out = ops.conv(channels.flatten(0, -2).unsqueeze(2), growing, None, matrix, True)
         out = ops.conv(out * self.theta.unsqueeze(1), decaying, None, matrix, True)

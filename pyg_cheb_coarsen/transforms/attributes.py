@@ -9,22 +9,13 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.data import Data
-from torch_geometric.typing import SparseTensor
 from torch_geometric.utils import is_sparse
 
-from ..graph.adjacency import Adjacency, check_node_ids, to_adj_t
+from ..graph.adjacency import Adjacency, check_node_ids, length_of, to_adj_t
 from ..graph.tree_order import take_nodes, take_targets
 
 _NODE_NAMES = {"x", "y", "z", "feat", "pos", "normal", "batch", "n_id", "tf", "cluster_size"}
 _NODE_NAMES |= {"train_mask", "val_mask", "test_mask"}
-
-
-def length_of(value: Any) -> int | None:
-    if isinstance(value, SparseTensor):
-        return value.size(0)
-    if isinstance(value, list | tuple):
-        return len(value)
-    return value.shape[0] if getattr(value, "ndim", 0) else None
 
 
 @dataclass

@@ -12,11 +12,18 @@ from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import is_sparse
 
 from ..checks import check_count
-from ..graph.adjacency import Adjacency, check_node_ids, check_weights, count_nodes, sort_edges
+from ..graph.adjacency import (
+    Adjacency,
+    check_node_ids,
+    check_weights,
+    count_nodes,
+    length_of,
+    sort_edges,
+)
 from ..graph.hierarchy import MAX_LEVELS, tree_positions
 from ..graph.memo import Memo, fingerprints
 from ..graph.tree_order import real_mask
-from .attributes import Classifier, Reordering, length_of
+from .attributes import Classifier, Reordering
 
 _ADDED = ("perm", "real_mask", "num_levels", "num_nodes", "weight_key")
 

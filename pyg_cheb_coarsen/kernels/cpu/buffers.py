@@ -65,7 +65,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
 
 
 def scratch(shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """An array whose rows are an odd number of cache lines, so that columns spread over the cache."""
+    """Rows of an odd number of cache lines, so that a column spreads over the whole cache."""
     per_line = CACHE_LINE // dtype.itemsize
     pitch = (-(-shape[-1] // per_line) | 1) * per_line
     return empty((*shape[:-1], pitch), dtype)[..., : shape[-1]]

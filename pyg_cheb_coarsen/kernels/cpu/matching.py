@@ -1,4 +1,4 @@
-"""Graclus matching on an undirected graph, held as CSR arrays ``(pointers, neighbors, weights)``."""
+"""Graclus matching on an undirected CSR graph ``(pointers, neighbors, weights)``."""
 
 from typing import Any
 
@@ -59,7 +59,7 @@ def match(graph: Any, degrees: Array, order: Array, labels: Array) -> Array:
 @helper
 def _pair_or_wait(partners: Array, waiting: int, node: int) -> int:
     """Pair ``node`` with the one that waits, if it is still single. Returns who waits now."""
-    if waiting == UNMATCHED or waiting == node or partners[waiting] != UNMATCHED:
+    if waiting in (UNMATCHED, node) or partners[waiting] != UNMATCHED:
         return node
     partners[node], partners[waiting] = waiting, node
     return UNMATCHED
@@ -69,7 +69,7 @@ def _pair_or_wait(partners: Array, waiting: int, node: int) -> int:
 def pair_singles(graph: Any, order: Array, partners: Array) -> None:
     """Pair the nodes left single: first those with a common neighbour, then any two."""
     pointers, neighbors, _ = graph
-    waiting_at = np.full(len(order), UNMATCHED, np.int32)
+    waiting_at = np.full(len(order), UNMATCHED, np.int64)
     for node in order:
         for entry in range(pointers[node], pointers[node + 1]):
             if partners[node] != UNMATCHED:

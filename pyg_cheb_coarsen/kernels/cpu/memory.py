@@ -26,5 +26,5 @@ def copy(target: Array, source: Array) -> None:
 
 
 @helper
-def address(array: Array) -> int:
+def address(array: Array) -> np.intp:
     return np.intp(array.ctypes.data)

@@ -154,7 +154,7 @@ def _launch(openmp: Any, threads: int, args: Any) -> None:
 
 
 def _any_strides(value: Any) -> Any:
-    """The type of ``value``, widened so that a view that is contiguous by chance compiles nothing."""
+    """The type of ``value``, widened to fit later arrays of other strides."""
     kind = numba.typeof(value)
     return kind.copy(layout="A") if isinstance(kind, types.Array) and kind.ndim > 1 else kind
 

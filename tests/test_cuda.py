@@ -1,0 +1,43 @@
+import copy
+
+import pytest
+import torch
+from helpers import assert_same_function
+
+from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, PermutedMaxPool
+from pyg_cheb_coarsen.datasets.mnist import pixel_graph
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize("filter", ["chebyshev", "polynomial", "fourier", "spline"])
+def test_the_model_equals_its_cpu_twin(filter):
+    model = ChebNet(pixel_graph(8), 2, 3, (5, 4), pool_sizes=(2, 2), filter=filter).double()
+    twin, x = copy.deepcopy(model).cuda(), torch.randn(6, 64, 2).double().requires_grad_()
+    assert_same_function(twin(x.cuda()).cpu(), model(x), [x])
+
+
+def test_a_step_does_not_wait_for_the_device():
+    model = ChebNet(pixel_graph(8), 1, 3, (5, 4), pool_sizes=(2, 2)).cuda()
+    x = torch.randn(6, 64, 1, device="cuda")
+    expected = model(x)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        out = model(x)
+        out.sum().backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.testing.assert_close(out, expected)
+
+
+def test_layers_follow_edits_of_the_graph():
+    graph = GraclusCoarsen(1)(pixel_graph(6).cuda())
+    conv, pool, x = FastChebConv(2, 3, 4), PermutedMaxPool(2), torch.randn(graph.num_nodes, 2)
+    for _ in range(2):
+        results = []
+        for device, g in (("cuda", graph), ("cpu", graph.clone().cpu())):
+            out, coarse = pool(conv.to(device)(x.to(device), g.edge_index, g.edge_weight), g)
+            results.append((out.cpu(), coarse.edge_index.cpu(), coarse.edge_weight.cpu()))
+        torch.testing.assert_close(*results)
+        graph.edge_index[1, 0] = graph.edge_index[1, -1]
+        graph.edge_weight[1] *= 3

@@ -1,0 +1,196 @@
+"""The compiled layers behave as torch's own do."""
+
+import copy
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_same_function, path, run_python
+from torch.autograd import gradcheck, gradgradcheck
+from torch.func import functional_call
+from torch.utils.data import DataLoader
+
+from pyg_cheb_coarsen import ChebNet, FastChebConv
+from pyg_cheb_coarsen.datasets.mnist import pixel_graph
+from pyg_cheb_coarsen.graph.adjacency import Adjacency
+from pyg_cheb_coarsen.kernels import ops, portable
+from pyg_cheb_coarsen.kernels.cpu import buffers, team
+
+NETS = {
+    "fused": {"conv_channels": (6,), "K": 3},
+    "pooled": {"conv_channels": (3, 2), "K": 3, "pool_sizes": (2, 2), "hidden_channels": (4,)},
+}
+nets = pytest.mark.parametrize("settings", NETS.values(), ids=NETS)
+
+
+def leaf(*shape):
+    return torch.randn(shape, dtype=torch.double, requires_grad=True)
+
+
+def directed_matrix(nodes):
+    adjacency = Adjacency(torch.randint(nodes, (2, 3 * nodes)))
+    return FastChebConv(1, 1, 2, "rw").laplacian(leaf(nodes, 1), adjacency)
+
+
+def test_opcheck():
+    library, matrix, real = torch.ops.pyg_cheb_coarsen, directed_matrix(8), torch.rand(8) > 0.3
+    for operator, *arguments in (
+        (library.conv, leaf(3, 8, 2), leaf(4, 5, 2), leaf(5), *matrix, True, True),
+        (library.conv, leaf(3, 8, 5), leaf(4, 2, 5), None, *matrix, False, False),
+        (library.readout, leaf(3, 8, 1), leaf(2, 3, 1), leaf(3), leaf(2, 24), *matrix, True),
+        (library.dense, leaf(3, 8), leaf(5, 8)),
+        (library.max_pool, leaf(2, 8, 3), real, 2, True),
+        (library.csr_pattern, path(5).edge_index, 5),
+    ):
+        assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("chebyshev", [True, False])
+@pytest.mark.parametrize("channels", [(1, 37), (3, 9), (9, 3)])
+def test_compiled_kernels_equal_the_portable_ones(chebyshev, channels):
+    (narrow, wide), matrix = channels, directed_matrix(204)
+    x, filters, bias = leaf(70, 204, narrow), leaf(3, wide, narrow), leaf(wide)
+    both = [kernels.conv(x, filters, bias, matrix, chebyshev) for kernels in (ops, portable)]
+    assert_same_function(*both, [x, filters, bias])
+    leaves = [filters, bias, leaf(21, 204 * wide)]
+    both = [kernels.readout(x.detach(), *leaves, matrix, chebyshev) for kernels in (ops, portable)]
+    assert_same_function(*both, leaves)
+    real = torch.rand(204) > 0.5
+    both = [kernels.max_pool(x, real, 4, chebyshev) for kernels in (ops, portable)]
+    assert_same_function(*both, [x])
+
+
+@pytest.mark.parametrize("shape", [(50, 3001, 37), (1300, 131, 150)])
+def test_dense_equals_linear(shape):
+    x, weight = leaf(*shape[:2]), leaf(shape[2], shape[1])
+    assert_same_function(ops.dense(x, weight), x @ weight.T, [x, weight])
+    assert gradgradcheck(torch.ops.pyg_cheb_coarsen.dense, (leaf(2, 3), leaf(4, 3)))
+
+
+@pytest.mark.parametrize("learned_edges", [False, True])
+@pytest.mark.parametrize("channels", [(2, 3), (3, 2)])
+def test_second_derivatives_of_the_layer(channels, learned_edges):
+    conv, edge_index = FastChebConv(*channels, K=4).double(), path(5).edge_index
+    names = dict(conv.named_parameters())
+
+    def function(x, weight, *parameters):
+        return functional_call(
+            conv, dict(zip(names, parameters, strict=True)), (x, edge_index, weight)
+        )
+
+    weight = (torch.rand(8).double() + 0.5).requires_grad_(learned_edges)
+    inputs = (leaf(2, 5, channels[0]), weight, *names.values())
+    assert gradcheck(function, inputs)
+    assert gradgradcheck(function, inputs)
+
+
+@nets
+def test_second_derivatives_of_the_model(settings):
+    model, x = ChebNet(pixel_graph(3, k=3), 1, 2, **settings).double(), leaf(2, 9, 1).detach()
+    names = dict(model.named_parameters())
+
+    def function(*parameters):
+        return functional_call(model, dict(zip(names, parameters, strict=True)), (x,))
+
+    assert gradcheck(function, tuple(names.values()))
+    assert gradgradcheck(function, tuple(names.values()))
+
+
+@nets
+def test_compile_makes_one_graph(settings):
+    model = ChebNet(pixel_graph(5), 1, 3, **settings)
+    compiled = torch.compile(model, fullgraph=True)
+    for batch_size in (4, 7):
+        x = torch.randn(batch_size, 25, 1)
+        assert_same_function(compiled(x), model(x), list(model.parameters()), tolerance=1e-5)
+
+
+@nets
+def test_modes_and_copies(settings):
+    model, x = ChebNet(pixel_graph(6), 1, 3, **settings), torch.randn(4, 36, 1)
+    with torch.inference_mode():  # First, so that this is where the Laplacian is prepared.
+        expected = model(x.clone())
+    model(x).sum().backward()
+    for twin in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert torch.equal(twin(x), expected)
+    with torch.autocast("cpu", torch.bfloat16):
+        out = model(x.bfloat16())
+    out.sum().backward()
+    torch.testing.assert_close(out.float(), expected.clone(), atol=0.03, rtol=0.03)
+    out = model.bfloat16()(x.bfloat16())
+    out.sum().backward()
+    torch.testing.assert_close(out.float(), expected.clone(), atol=0.05, rtol=0.05)
+
+
+def step(model, x):
+    out = model(x)
+    return out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))
+
+
+@nets
+def test_python_threads_get_the_same_bits(settings):
+    model, inputs = ChebNet(pixel_graph(30), 1, 9, **settings), torch.randn(8, 70, 900, 1)
+    expected = [step(model, x) for x in inputs]
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda x: step(model, x), inputs))
+    torch.testing.assert_close(results, expected, rtol=0, atol=0)
+
+
+def test_the_team_follows_set_num_threads(threads):
+    @team.parallel
+    def report_in(worker, sizes):
+        sizes[worker.rank] = worker.team_size
+
+    for count in (1, 3) if team.team_size(10**12) > 1 else (1,):
+        threads(count)
+        sizes = np.zeros(4)
+        report_in(team.team_size(10**12), sizes)
+        assert sizes.tolist() == [count] * count + [0] * (4 - count)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_workers_survive():
+    model, inputs = ChebNet(pixel_graph(30), 1, 3).requires_grad_(False), torch.randn(4, 50, 900, 1)
+    expected = [model(x) for x in inputs]
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+    results = list(DataLoader(inputs, None, collate_fn=model, **options))
+    torch.testing.assert_close(results, expected)
+
+
+def test_memory_is_reused_only_after_its_last_view_dies():
+    def new():
+        return buffers.empty((1000, 1000), np.dtype("f4"))
+
+    first = new()
+    address, view = first.ctypes.data, torch.from_numpy(first[3:].T)[1]
+    del first
+    second = new()
+    assert second.ctypes.data != address
+    del view
+    assert new().ctypes.data == address
+
+
+def test_import_is_silent_and_light():
+    code = """
+import sys, torch_geometric
+before = set(sys.modules)
+import pyg_cheb_coarsen
+assert not {"numba", "gensim", "matplotlib", "sklearn"} & (set(sys.modules) - before)
+"""
+    result = run_python("-c", code)
+    assert result.stdout == ""
+    assert "pyg_cheb_coarsen" not in result.stderr
+
+
+def test_kernels_run_with_nowhere_to_cache_them():
+    code = """
+from numba.core.caching import CacheImpl
+CacheImpl._locator_classes = []
+import torch
+from pyg_cheb_coarsen.kernels.sparse import sort_by_node
+print(sort_by_node(torch.tensor([1, 0]), 2)[1].tolist())
+"""
+    assert run_python("-c", code).stdout.strip() == "[1, 0]"

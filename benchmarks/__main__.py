@@ -9,11 +9,13 @@ import torch
 from .coarsening import coarsening
 from .filters import filters
 from .job import job
+from .padding import padding
 from .steps import scaling, steps, sweep, tiny
 from .workloads import WORKLOADS
 
 SUITES = {
-    suite.__name__: suite for suite in (steps, sweep, tiny, scaling, job, coarsening, filters)
+    suite.__name__: suite
+    for suite in (steps, sweep, tiny, scaling, job, coarsening, padding, filters)
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

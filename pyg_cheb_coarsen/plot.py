@@ -67,13 +67,26 @@ def _marker_area(num_nodes: int) -> float:
     return float(np.clip(8000 / max(num_nodes, 1), 2, 80))
 
 
+def _contrasting_colors(edges: np.ndarray, count: int) -> np.ndarray:
+    """A colour for each of ``count`` nodes that its neighbours use the least."""
+    rng, used_nearby = np.random.default_rng(0), np.zeros((count, 10))
+    edges = np.unique(np.concatenate([edges, edges[:, ::-1]]), axis=0)
+    chosen = []
+    for node, neighbors in enumerate(
+        np.split(edges[:, 1], edges[:, 0].searchsorted(range(1, count)))
+    ):
+        chosen.append(np.argmin(used_nearby[node] + rng.random(10)))
+        used_nearby[neighbors, chosen[-1]] += 1
+    return colormaps["tab10"](chosen)
+
+
 def clusters(graph: Data, level: int = 1, ax: Axes | None = None, pos: Any = None) -> Axes:
     """The real nodes of a coarsened graph, coloured and linked by their cluster at ``level``."""
     count, real = int(coarse_graph(graph, level).real_mask.sum()), real_mask(graph).cpu().numpy()
     ax = _axes(ax)
     pos, edges = _draw_edges(ax, graph, pos)
     cluster = np.arange(len(real)) >> level
-    palette = colormaps["tab10"](np.random.default_rng(0).integers(10, size=len(real)))
+    palette = _contrasting_colors(cluster[edges], len(real) >> level)
     inner = edges[cluster[edges[:, 0]] == cluster[edges[:, 1]]]
     colors = palette[cluster[inner[:, 0]]]
     ax.add_collection(LineCollection(list(pos[inner]), colors=colors, linewidths=1.8, zorder=1))

@@ -8,7 +8,7 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import FastChebConv
-from pyg_cheb_coarsen.graph import laplacian
+from pyg_cheb_coarsen.kernels.cpu import laplacian
 
 
 def pair(*args, dtype=torch.double, **kwargs):
@@ -141,8 +141,8 @@ def test_no_nodes():
 
 
 def test_the_laplacian_is_prepared_once_for_all_layers(monkeypatch):
-    calls, entries = [], laplacian.laplacian_entries
-    monkeypatch.setattr(laplacian, "laplacian_entries", lambda *a: calls.append(1) or entries(*a))
+    calls, entries = [], laplacian.laplacian_csr
+    monkeypatch.setattr(laplacian, "laplacian_csr", lambda *a: calls.append(1) or entries(*a))
     layers, (edge_index, weight) = [FastChebConv(1, 1, 3) for _ in range(2)], random_edges(6, 12)
     for layer in layers * 2:
         layer(torch.ones(6, 1), edge_index.clone(), weight.clone())

@@ -42,6 +42,7 @@ def test_opcheck():
         (library.conv, leaf(3, 8, 5), leaf(4, 2, 5), None, *matrix, False, False),
         (library.readout, leaf(3, 8, 1), leaf(2, 3, 1), leaf(3), leaf(2, 24), *matrix, True),
         (library.dense, leaf(3, 8), leaf(5, 8)),
+        (library.product, leaf(3, 8), leaf(3, 5), True),
         (library.max_pool, leaf(2, 8, 3), real, 2, True),
         (library.csr_pattern, path(5).edge_index, 5),
     ):
@@ -67,6 +68,8 @@ def test_compiled_kernels_equal_the_portable_ones(chebyshev, channels):
 def test_dense_equals_linear(shape):
     x, weight = leaf(*shape[:2]), leaf(shape[2], shape[1])
     assert_same_function(ops.dense(x, weight), x @ weight.T, [x, weight])
+    assert_same_function(ops.product(x, weight.T), x @ weight.T, [x, weight])
+    assert_same_function(ops.product(x.T, weight.T, transpose=True), x @ weight.T, [x, weight])
     assert gradgradcheck(torch.ops.pyg_cheb_coarsen.dense, (leaf(2, 3), leaf(4, 3)))
 
 

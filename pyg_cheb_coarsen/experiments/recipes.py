@@ -59,7 +59,7 @@ _NEWS = Recipe(
 _NEWS_PAPER = _with(
     _NEWS, "GC32 with the authors' settings and initialisation", paper_init=True, l2=1e-3, epochs=50
 )
-_NEWS_DENSE = _with(_NEWS_PAPER, "", model_settings={"conv_channels": []})
+_NEWS_DENSE = _with(_NEWS, "", model_settings={"conv_channels": []})
 _NEWS_BEST = _with(
     _NEWS,
     "our most accurate ChebNet on 20NEWS",
@@ -123,7 +123,7 @@ RECIPES = {
     },
     "news20-svm": Recipe("a linear SVM", "news20", model="svm"),
     "news20-bayes": Recipe("multinomial naive Bayes", "news20", model="naive_bayes"),
-    "news20-softmax": _with(_NEWS_DENSE, "softmax regression"),
+    "news20-softmax": _with(_NEWS_DENSE, "softmax regression", rate=0.03),
     "news20-fc": _with(_NEWS_DENSE, "FC2500", model_settings={"hidden_channels": [2500]}),
     "news20-fc2": _with(
         _NEWS_DENSE, "FC2500-FC500", model_settings={"hidden_channels": [2500, 500]}

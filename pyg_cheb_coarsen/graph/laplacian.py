@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels.sparse import SparseMatrix, sort_by_node
+from ..kernels.ops.bridge import as_array
+from ..kernels.sparse import SparseMatrix, check_size, sort_by_node
 from .adjacency import Adjacency, check_node_ids
 from .memo import Memo, fingerprints
 
@@ -44,27 +46,32 @@ def entry_positions(edge_index: Tensor, num_nodes: int) -> Tensor:
     return torch.cat([edge_index, diagonal.expand(2, -1)], dim=1)
 
 
+def _scale(lambda_max: Tensor, batch: Tensor | None, num_nodes: int) -> Tensor:
+    """``2 / lambda_max`` for all nodes or for each. It is 0 for a graph without edges."""
+    scale = 2 * _reciprocal(lambda_max.reshape(-1))
+    if len(scale) == 1:
+        return scale
+    if batch is None or batch.shape != (num_nodes,):
+        raise ValueError(
+            f"'lambda_max' has {len(scale)} values, one for each graph, so 'batch' must give "
+            f"the graph of each of the {num_nodes} nodes."
+        )
+    if batch.is_cpu and not torch.compiler.is_compiling() and (batch >= len(scale)).any():
+        raise ValueError(
+            f"'batch' names {int(batch.max()) + 1} graphs, and 'lambda_max' only {len(scale)}."
+        )
+    return scale.index_select(0, batch)
+
+
 def _rescale(entries: Tensor, edge_index: Tensor, lambda_max: Any, batch: Tensor | None) -> Tensor:
-    """The entries of ``2 L / lambda_max - I``. A graph without edges gets ``-I``."""
+    """The entries of ``2 L / lambda_max - I``."""
     num_edges = edge_index.size(1)
     num_nodes = len(entries) - num_edges
     if num_nodes == 0:
         return entries
-    if lambda_max is None:
-        lambda_max = 2 * entries.max()
-    scale = 2 * _reciprocal(lambda_max.to(entries).reshape(-1))
-    if len(scale) != 1:
-        if batch is None or batch.shape != (num_nodes,):
-            raise ValueError(
-                f"'lambda_max' has {len(scale)} values, one for each graph, so 'batch' must give "
-                f"the graph of each of the {num_nodes} nodes."
-            )
-        if batch.is_cpu and not torch.compiler.is_compiling() and batch.max() >= len(scale):
-            raise ValueError(
-                f"'batch' names {int(batch.max()) + 1} graphs, but 'lambda_max' has {len(scale)} "
-                "values."
-            )
-        scale = scale.index_select(0, batch)
+    lambda_max = 2 * entries.max() if lambda_max is None else lambda_max.to(entries)
+    scale = _scale(lambda_max, batch, num_nodes)
+    if len(scale) > 1:
         scale = torch.cat([scale.index_select(0, edge_index[0]), scale])
     entries = entries * scale
     return torch.cat([entries[:num_edges], entries[num_edges:] - 1])
@@ -112,17 +119,34 @@ def prepare_laplacian(
     if lambda_max is None or lambda_max.numel() == 1:
         batch = None
 
-    def sort(sorter: Any = _csr_pattern) -> tuple[Tensor, ...]:
-        edge_index = adjacency.edge_index(num_nodes)
-        return edge_index, *sorter(edge_index, num_nodes)
-
-    def fill(edge_index: Tensor, *pattern: Tensor) -> SparseMatrix:
+    def portable(*pattern: Tensor) -> SparseMatrix:
         pointers, neighbors, order = pattern
+        edge_index = adjacency.edge_index(num_nodes)
         entries = laplacian_entries(edge_index, adjacency.weight, num_nodes, normalization, exact)
         if rescale:
             entries = _rescale(entries, edge_index, lambda_max, batch)
         values = entries.to(x.dtype).index_select(0, order).view(neighbors.shape)
         return SparseMatrix(pointers, neighbors, values)
+
+    def compiled() -> SparseMatrix:
+        from ..kernels.cpu.laplacian import laplacian_csr
+
+        edge_index = adjacency.edge_index(num_nodes)
+        check_node_ids("edge_index", edge_index, num_nodes)
+        check_size(adjacency.num_edges + num_nodes)
+        weight = adjacency.weight
+        weight = (
+            torch.ones(adjacency.num_edges, dtype=exact) if weight is None else weight.to(exact)
+        )
+        scale = np.ones(0 if rescale else 1)
+        if rescale and lambda_max is not None:
+            scale = as_array(_scale(lambda_max.double(), batch, num_nodes))
+        kind = normalization is not None, normalization == "sym"
+        fields = laplacian_csr(
+            as_array(edge_index), as_array(weight), num_nodes, *kind, scale, float(rescale)
+        )
+        pointers, neighbors, values = map(torch.from_numpy, fields)
+        return SparseMatrix(pointers.contiguous(), neighbors, values.to(x.dtype))
 
     if adjacency.indices[0].device != x.device:
         raise ValueError(
@@ -130,12 +154,13 @@ def prepare_laplacian(
             "graph with .to(device)."
         )
     if torch.compiler.is_compiling():
-        return fill(*sort(_traceable_pattern))
+        return portable(*_traceable_pattern(adjacency.edge_index(num_nodes), num_nodes))
     key = ("laplacian", num_nodes, adjacency.size, fingerprints(adjacency.indices))
     numbers = (adjacency.weight, lambda_max, batch)
     is_learned = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in numbers)
     if is_learned or not x.is_cpu:  # On a device, an edit through `.data` would go unseen.
-        pattern = memo.get(key, lambda: sort()[1:])
-        return fill(adjacency.edge_index(num_nodes), *pattern)
+        return portable(
+            *memo.get(key, lambda: _csr_pattern(adjacency.edge_index(num_nodes), num_nodes))
+        )
     settings = (normalization, rescale, x.dtype)
-    return memo.get((key, settings, fingerprints(numbers)), lambda: fill(*sort()))
+    return memo.get((key, settings, fingerprints(numbers)), compiled)

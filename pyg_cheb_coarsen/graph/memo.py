@@ -1,5 +1,6 @@
 """Remembers what was derived from a graph, for as long as the graph is unchanged."""
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
@@ -27,9 +28,9 @@ def fingerprint(tensor: Tensor | None) -> Hashable:
     if tensor is None:
         return None
     if tensor.is_cpu:
-        content = tensor.detach().contiguous().view(-1)
-        content = content.as_strided(content.shape, (1,)).view(torch.uint8)
-        return tensor.dtype, tensor.shape, xxhash.xxh3_128_intdigest(content.numpy().data)
+        content = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
+        digest = xxhash.xxh3_128_intdigest(content.contiguous().numpy(force=True).data)
+        return tensor.dtype, tensor.shape, digest
     if tensor.is_inference():  # Its edits are not counted.
         return object()
     place = tensor.device, tensor.data_ptr(), tensor.stride()
@@ -67,7 +68,8 @@ class Memo:
         entry = self._held.get(key)
         if entry is None or entry.exposed != fingerprints(exposed(entry.value)):
             # What inference mode makes could not be used in a later training step.
-            with torch.inference_mode(False), torch.no_grad():
+            leaving = torch.is_inference_mode_enabled()
+            with torch.inference_mode(False) if leaving else contextlib.nullcontext():
                 value = compute()
             entry = self._held[key] = _Entry(value, fingerprints(exposed(value)))
         self._entry = entry

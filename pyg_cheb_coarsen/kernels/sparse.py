@@ -11,7 +11,7 @@ MAX_ENTRIES = 2**31 - 1
 class SparseMatrix(NamedTuple):
     """A square matrix in CSR form at index 0 of each field, and its transpose at index 1.
 
-    Entries may repeat, and then add up. Every row holds at least its diagonal entry.
+    Entries may repeat, and then add up.
     """
 
     pointers: Tensor  # [2, N + 1], int32
@@ -22,10 +22,14 @@ class SparseMatrix(NamedTuple):
         return SparseMatrix(*(field.flip(0) for field in self))
 
 
+def check_size(entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise ValueError(f"The graph has {entries:,} entries; the limit is {MAX_ENTRIES:,}.")
+
+
 def sort_by_node(nodes: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
     """Where each node's run starts, and the stable order that sorts the valid ids ``nodes``."""
-    if len(nodes) > MAX_ENTRIES:
-        raise ValueError(f"The graph has {len(nodes):,} edges; the limit is {MAX_ENTRIES:,}.")
+    check_size(len(nodes))
     if nodes.is_cpu:
         from .cpu import edges
 

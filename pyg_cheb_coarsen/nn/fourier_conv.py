@@ -43,7 +43,7 @@ class SpectralFilter(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = check_input(x, self.in_channels, self.weight)
-        spectrum = self.fourier(as_batch(x)).transpose(0, 1).contiguous()
+        spectrum = self.fourier(as_batch(x)).transpose(0, 1)
         out = self.fourier.inverse(torch.bmm(spectrum, self.response()).transpose(0, 1))
         out = like_batch(out.contiguous(), x)
         return out if self.bias is None else out + self.bias

@@ -10,13 +10,14 @@ from ..graph.tree_order import check_signal
 from ..kernels import ops
 
 
-def _apply_to_nodes(matrix: Tensor, x: Tensor) -> Tensor:
-    """``matrix @ x`` as one product for the whole batch."""
+def _apply_to_nodes(matrix: Tensor, x: Tensor, transpose: bool) -> Tensor:
+    """``matrix @ x`` or ``matrix.T @ x``, as one product for the whole batch."""
     check_signal(x, len(matrix))
     if not x.is_floating_point():
         raise TypeError(f"x must be a floating-point tensor, got {x.dtype}.")
-    rows = x.transpose(-1, -2)
-    return ops.dense(rows.flatten(0, -2), matrix.to(x.dtype)).view(rows.shape).transpose(-1, -2)
+    columns = x.movedim(-2, 0)
+    out = ops.product(matrix.to(x.dtype), columns.flatten(1), transpose)
+    return out.view(columns.shape).movedim(0, -2)
 
 
 class GraphFourier(torch.nn.Module):
@@ -46,11 +47,11 @@ class GraphFourier(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         r"""The spectrum :math:`U^\top x`."""
-        return _apply_to_nodes(self.eigenvectors.T, x)
+        return _apply_to_nodes(self.eigenvectors, x, transpose=True)
 
     def inverse(self, x: Tensor) -> Tensor:
         """The signal :math:`U x` that has the spectrum ``x``."""
-        return _apply_to_nodes(self.eigenvectors, x)
+        return _apply_to_nodes(self.eigenvectors, x, transpose=False)
 
     def convolve(self, x: Tensor, y: Tensor) -> Tensor:
         r"""The convolution :math:`U (U^\top x \odot U^\top y)`."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .buffers import Array, aligned, empty
+from .buffers import Array, aligned, empty, scratch
 from .mixing import allocate_blocks, collect, spread
 from .planes import Layout
 from .recurrence import recur
@@ -52,38 +52,49 @@ class Pass:
         weight: Array | None = None,
         bias: Array | None = None,
         partner: Array | None = None,
-    ) -> tuple[Array, Array]:
-        """``Σ T_k signals @ weight[k] + bias``, and ``(T_k signals).T @ partner`` for each k.
+        summed: Array | None = None,
+    ) -> tuple[Array, Array, Array]:
+        """``Σ T_k signals @ weight[k] + bias``; each ``(T_k signals).T @ partner``; ``Σ summed``.
 
-        Without ``expand``, ``kept`` holds the ``T_k signals`` already.
+        Without ``expand``, ``kept`` holds the ``T_k signals`` already. What lacks its argument is
+        ``None``. ``summed``, whose rows are added up, goes with ``partner``.
         """
         orders, channels = self.layout.orders, self.layout.channels
         out = grads = nothing = np.empty((0, 0, 0), self.dtype)
-        flat_weight = bias_row = np.empty((0, 0), self.dtype)
+        flat_weight = sums = nothing.reshape(0, 0)
+        bias = flat_weight if bias is None else bias[None]
         if weight is not None:
             flat_weight = aligned(weight).reshape(orders * channels, -1)
             out = empty((*signals.shape[:2], weight.shape[2]), self.dtype)
-        if bias is not None:
-            bias_row = bias[None]
-        if partner is None:
-            partner = nothing
+        if partner is None or summed is None:
+            partner = summed = nothing
         else:
-            grads = empty((self.threads, orders * channels, partner.shape[2]), self.dtype)
-            grads.fill(0)
+            grads = scratch((self.threads, orders * channels, partner.shape[2]), self.dtype)
+            sums = scratch((self.threads, summed.shape[2]), self.dtype)
+            grads.fill(0), sums.fill(0)
         for samples, planes, by_sample in self.waves(kept):
             wave = signals[samples]
             if expand:
-                recur(self.threads, planes, by_sample, wave, *self.matrix, chebyshev, True)
-            products = (flat_weight, bias_row, out[samples], partner[samples], grads)
-            collect(self.threads, by_sample, self.blocks, len(wave), *products)
-        return out, grads.sum(0).reshape(orders, channels, grads.shape[2])
+                self.recur(planes, by_sample, wave, chebyshev, expand=True)
+            forward = flat_weight, bias, out[samples]
+            backward = partner[samples], grads, summed[samples], sums
+            collect(self.threads, by_sample, self.blocks, len(wave), *forward, *backward)
+        out = None if weight is None else out
+        if partner is nothing:
+            return out, None, None
+        return out, grads.sum(0).reshape(orders, channels, -1), sums.sum(0)
+
+    def recur(
+        self, planes: Array, by_sample: Array, signals: Array, chebyshev: bool, expand: bool
+    ) -> None:
+        recur(self.threads, planes, by_sample, signals, *self.matrix, chebyshev, expand)
 
     def sum_mixed(self, signals: Array, chebyshev: bool, weight: Array, out: Array) -> None:
         """``out = Σ T_k (signals @ weight[k])``."""
         flat_weight = aligned(weight.swapaxes(0, 1)).reshape(signals.shape[2], -1)
         for samples, planes, by_sample in self.waves():
             spread(self.threads, by_sample, self.blocks, signals[samples], flat_weight)
-            recur(self.threads, planes, by_sample, out[samples], *self.matrix, chebyshev, False)
+            self.recur(planes, by_sample, out[samples], chebyshev, expand=False)
 
 
 def forward(
@@ -112,24 +123,25 @@ def backward(
     chebyshev: bool,
     need_x: bool,
     need_weight: bool,
-) -> tuple[Array | None, Array | None]:
-    """The gradients of ``x`` and ``weight``."""
+) -> tuple[Array | None, Array | None, Array | None]:
+    """The gradient of ``x``, and those of ``weight`` and the bias."""
     orders, out_channels, in_channels = weight.shape
-    x_grad = weight_grad = None
     if basis is None and (need_weight or out_channels <= in_channels):
-        # One basis, that of the output's gradient, gives both.
-        x_grad, weight_grad = Pass(grad, orders, in_channels, transpose).mix_basis(
-            grad, chebyshev, weight=weight if need_x else None, partner=x if need_weight else None
-        )
-        return x_grad if need_x else None, weight_grad if need_weight else None
+        # One basis, that of the output's gradient, gives them all.
+        trip, partner = Pass(grad, orders, in_channels, transpose), x if need_weight else None
+        weight = weight if need_x else None
+        return trip.mix_basis(grad, chebyshev, weight=weight, partner=partner, summed=grad)
+    x_grad = weight_grad = bias_grad = None
     trip = Pass(x, orders, out_channels, transpose)
     if need_weight:
-        weight_grad = trip.mix_basis(x, chebyshev, kept=basis, expand=False, partner=grad)[1]
+        _, weight_grad, bias_grad = trip.mix_basis(
+            x, chebyshev, kept=basis, expand=False, partner=grad, summed=grad
+        )
         weight_grad = aligned(weight_grad.swapaxes(1, 2))
     if need_x:
         x_grad = empty(x.shape, x.dtype)
         trip.sum_mixed(grad, chebyshev, weight, x_grad)
-    return x_grad, weight_grad
+    return x_grad, weight_grad, bias_grad
 
 
 def expand_basis(x: Array, orders: int, matrix: Matrix, chebyshev: bool) -> Array:
@@ -137,5 +149,5 @@ def expand_basis(x: Array, orders: int, matrix: Matrix, chebyshev: bool) -> Arra
     trip = Pass(x, orders, 0, matrix)
     basis = trip.layout.allocate(trip.layout.groups, x.dtype)
     for samples, planes, by_sample in trip.waves(basis):
-        recur(trip.threads, planes, by_sample, x[samples], *matrix, chebyshev, True)
+        trip.recur(planes, by_sample, x[samples], chebyshev, expand=True)
     return basis

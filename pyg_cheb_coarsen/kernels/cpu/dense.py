@@ -1,15 +1,14 @@
-"""Large dense layers. Threads share the columns of the input, or its rows if those are more."""
-
-import numpy as np
+"""Large dense products."""
 
 from .buffers import Array, aligned, empty, scratch
 from .jit import helper
-from .matmul import multiply
+from .matmul import TILE_ROWS, multiply
+from .memory import copy
 from .team import Worker, parallel, share, team_size
 
 _BLOCK_COLUMNS = 128
-_BLOCK_ROWS = 192
-_BLOCK_DEPTH = 1024
+_PACK = 320
+_PACKED_TILES = 16
 
 
 @helper
@@ -38,32 +37,44 @@ def _wide_product(worker: Worker, x: Array, weight: Array, sums: Array, transpos
 
 
 @parallel
-def _product(worker: Worker, out: Array, left: Array, right: Array) -> None:
-    row_blocks = -(-len(out) // _BLOCK_ROWS)
-    first, last = share(worker, row_blocks * -(-out.shape[1] // _BLOCK_COLUMNS))
-    for task in range(first, last):
-        column_block, row_block = divmod(task, row_blocks)
-        rows = slice(row_block * _BLOCK_ROWS, (row_block + 1) * _BLOCK_ROWS)
-        columns = slice(column_block * _BLOCK_COLUMNS, (column_block + 1) * _BLOCK_COLUMNS)
-        block = out[rows, columns]
-        for start in range(0, len(right), _BLOCK_DEPTH):
-            inner = slice(start, start + _BLOCK_DEPTH)
-            multiply(block, left[rows, inner], right[inner, columns], block if start else block[:0])
+def _product(
+    worker: Worker, out: Array, left: Array, right: Array, transpose: bool, packs: Array
+) -> None:
+    """Both factors have a leading axis of 1. Their blocks are packed to stay in cache."""
+    left_pack, right_pack = packs[worker.rank, :1], packs[worker.rank, 1:]
+    row_tiles = -(-len(out) // TILE_ROWS)
+    task, last_task = share(worker, row_tiles * -(-out.shape[1] // _PACK))
+    while task < last_task:
+        column_block, first = divmod(task, row_tiles)
+        last = min(row_tiles, first + last_task - task)
+        columns = slice(column_block * _PACK, (column_block + 1) * _PACK)
+        for start in range(0, right.shape[1], _PACK):
+            inner = slice(start, start + _PACK)
+            part = right[:, inner, columns]
+            copy(right_pack, part)
+            factor = right_pack[0, : part.shape[1], : part.shape[2]]
+            for tile in range(first, last, _PACKED_TILES):
+                rows = slice(tile * TILE_ROWS, min(tile + _PACKED_TILES, last) * TILE_ROWS)
+                part = left[:, inner, rows] if transpose else left[:, rows, inner]
+                copy(left_pack, part)
+                packed, block = left_pack[0, : part.shape[1], : part.shape[2]], out[rows, columns]
+                multiply(
+                    block, packed.T if transpose else packed, factor, block if start else block[:0]
+                )
+        task += last - first
 
 
-def product(left: Array, right: Array) -> Array:
-    """``left @ right``, where the rows of ``right`` are contiguous."""
-    out = empty((len(left), right.shape[1]), left.dtype)
-    _product(team_size(len(left) * right.size), out, left, right)
+def product(left: Array, right: Array, transpose: bool) -> Array:
+    """``left @ right``, or ``left.T @ right``."""
+    threads = team_size(left.size * right.shape[1])
+    out = empty((left.shape[transpose], right.shape[1]), left.dtype)
+    packs = scratch((threads, 2, _PACK, _PACK), left.dtype)
+    _product(threads, out, left[None], right[None], transpose, packs)
     return out
 
 
-def forward(x: Array, weight: Array) -> Array:
-    """``x @ weight.T``."""
-    if len(x) >= x.shape[1]:
-        transposed = scratch(weight.T.shape, x.dtype)
-        np.copyto(transposed, weight.T)
-        return product(x, transposed)
+def wide_product(x: Array, weight: Array) -> Array:
+    """``x @ weight.T``. The result is small, so threads share the long axis and add up."""
     threads = team_size(len(x) * weight.size)
     sums, transposed = allocate_sums(threads, len(x), weight, _BLOCK_COLUMNS)
     _wide_product(threads, x, weight, sums, transposed)

@@ -13,6 +13,7 @@ from .jit import helper
 from .matmul import TILE_ROWS, multiply, multiply_fused
 from .memory import address, copy
 from .planes import Layout
+from .simd import REGISTER_BYTES, fma, length, load, store, zeros
 from .team import Worker, parallel, share
 
 _BLOCK_NODES = 16 * TILE_ROWS
@@ -48,6 +49,16 @@ def _locate_task(task: int, by_sample: Array, block: Array, samples: int) -> Any
     return by_sample[group, :, first:last, start:stop], group * group_size + first, start, stop
 
 
+@helper
+def _add_rows(sums: Array, rank: int, rows: Array) -> None:
+    zero = zeros(rows, REGISTER_BYTES)
+    for column in range(0, rows.shape[1], length(zero)):
+        total, count = zero, rows.shape[1] - column
+        for row in range(len(rows)):
+            total = fma(1, load(zero, rows, row, column, count), total)
+        store(fma(1, load(zero, sums, rank, column, count), total), sums, rank, column, count)
+
+
 @parallel
 def collect(
     worker: Worker,
@@ -59,10 +70,13 @@ def collect(
     out: Array,
     partner: Array,
     weight_grads: Array,
+    summed: Array,
+    sums: Array,
 ) -> None:
     """``out = planes @ weight + bias`` and ``weight_grads[rank] += planes.T @ partner``.
 
-    Either is skipped if its ``out`` or ``partner`` is empty.
+    Each is skipped if its ``out`` or ``partner`` is empty. The rows of ``summed`` are added to
+    ``sums[rank]`` on the way, while they are in cache.
     """
     block = blocks[worker.rank]
     orders, channels = by_sample.shape[1], by_sample.shape[4]
@@ -98,6 +112,8 @@ def collect(
                     grad = weight_grads[worker.rank, low:high]
                     rows = partner[first_sample + sample, start:stop]
                     multiply_fused(grad, packed.T, rows, grad, upcoming, False)
+        for sample in range(part.shape[1] if len(summed) else 0):
+            _add_rows(sums, worker.rank, summed[first_sample + sample, start:stop])
 
 
 @parallel

@@ -13,7 +13,7 @@ from .buffers import Array, empty
 from .simd import REGISTER_BYTES
 
 ROW_BYTES = 4 * REGISTER_BYTES
-SHORT_ROW_BYTES = 16
+SHORT_ROWS = (4, 8, 16, 32)  # Sizes in bytes, besides whole registers, that a row may have.
 
 
 class Layout(NamedTuple):
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
         groups = -(-samples // max(ROW_BYTES // (channels * itemsize), 1))
         group_size = -(-samples // groups)
         used = group_size * channels * itemsize
-        unit = next((size for size in (itemsize, SHORT_ROW_BYTES) if used <= size), REGISTER_BYTES)
+        unit = min([size for size in SHORT_ROWS if size >= used] + [REGISTER_BYTES])
         return cls(groups, orders, nodes, -(-used // unit) * unit // itemsize, group_size, channels)
 
     @property

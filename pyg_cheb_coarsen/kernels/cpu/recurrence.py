@@ -5,13 +5,13 @@ from typing import Any
 from .buffers import CACHE_LINE, Array
 from .jit import helper
 from .memory import address, copy
-from .planes import ROW_BYTES, SHORT_ROW_BYTES
+from .planes import ROW_BYTES
 from .simd import REGISTER_BYTES, fma, keep_rolled, length, load, prefetch, store, zeros
 from .team import Worker, parallel, share, wait_for_team
 
 _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
 _ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows still in cache.
-_CACHED_BYTES = 4 << 20  # In larger planes, waiting for memory costs more than asking ahead.
+_CACHED_BYTES = 6 << 20  # In larger planes, waiting for memory costs more than asking ahead.
 _ENTRIES_AHEAD = 48
 
 
@@ -58,19 +58,23 @@ def _step(matrix: Any, step: Any, first: int, last: int) -> None:
                 _step_columns(zeros(target, _TWO), matrix, step, start, stop, column)
             elif nbytes == _ONE:
                 _step_columns(zeros(target, _ONE), matrix, step, start, stop, column)
-            elif nbytes == SHORT_ROW_BYTES:
-                _step_columns(zeros(target, SHORT_ROW_BYTES), matrix, step, start, stop, column)
+            elif nbytes == 32:
+                _step_columns(zeros(target, 32), matrix, step, start, stop, column)
+            elif nbytes == 16:
+                _step_columns(zeros(target, 16), matrix, step, start, stop, column)
+            elif nbytes == 8:
+                _step_columns(zeros(target, 8), matrix, step, start, stop, column)
             else:
-                _step_columns(zeros(target, 1), matrix, step, start, stop, column)
+                _step_columns(zeros(target, 4), matrix, step, start, stop, column)
 
 
 @helper
-def _row_at(pointers: Array, entry: int) -> int:
-    """The first row that starts at or after ``entry``. No row is empty: each has its diagonal."""
+def _row_at(pointers: Array, work: int) -> int:
+    """The first row that has ``work`` before it, if each row and each entry counts as 1."""
     low, high = 0, len(pointers) - 1
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if pointers[middle] < entry else (low, middle)
+        low, high = (middle + 1, high) if pointers[middle] + middle < work else (low, middle)
     return low
 
 
@@ -108,8 +112,8 @@ def recur(
         worker = Worker(0, 1, 0)
     else:  # Rows are shared by their entries, because of hubs.
         first_group, last_group = 0, groups
-        first_entry, last_entry = share(worker, len(neighbors))
-        first, last = _row_at(pointers, first_entry), _row_at(pointers, last_entry)
+        work_before, work_after = share(worker, len(neighbors) + nodes)
+        first, last = _row_at(pointers, work_before), _row_at(pointers, work_after)
 
     for group in range(first_group, last_group):
         plane = planes[group]

@@ -1,8 +1,8 @@
 """The compiled kernels as differentiable torch operators, each beside its portable twin."""
 
 from .conv import conv
-from .dense import dense
+from .dense import dense, product
 from .pool import max_pool
 from .readout import readout
 
-__all__ = ["conv", "dense", "max_pool", "readout"]
+__all__ = ["conv", "dense", "max_pool", "product", "readout"]

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-NAMESPACE = "pyg_cheb_coarsen"
-
 
 def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
     """Whether the compiled kernels take these tensors."""

@@ -9,7 +9,6 @@ from torch import Tensor
 from .. import portable
 from ..sparse import SparseMatrix
 from .bridge import (
-    NAMESPACE,
     as_array,
     as_csr,
     as_tensors,
@@ -18,6 +17,7 @@ from .bridge import (
     needs_grad,
     portable_grads,
 )
+from .operator import operator
 
 
 def conv(
@@ -32,7 +32,7 @@ def conv(
     return _forward(x, weight, bias, *matrix, chebyshev, needs_grad(weight) and is_narrower)[0]
 
 
-@torch.library.custom_op(f"{NAMESPACE}::conv", mutates_args=(), device_types="cpu")
+@operator("conv")
 def _forward(
     x: Tensor,
     weight: Tensor,
@@ -56,7 +56,7 @@ def _(x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     return x.new_empty(*x.shape[:2], weight.size(1)), basis
 
 
-@torch.library.custom_op(f"{NAMESPACE}::conv_backward", mutates_args=(), device_types="cpu")
+@operator("conv_backward")
 def _backward(
     grad: Tensor,
     x: Tensor,
@@ -68,7 +68,7 @@ def _backward(
     chebyshev: bool,
     need_x: bool,
     need_weight: bool,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     from ..cpu import conv
 
     arrays = as_array(grad), as_array(x), as_array(weight), as_array(basis)
@@ -77,9 +77,10 @@ def _backward(
 
 
 @_backward.register_fake
-def _(grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+def _(grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     need_x, need_weight = rest[-2:]
-    return x.new_empty(x.shape if need_x else 0), x.new_empty(weight.shape if need_weight else 0)
+    shapes = (weight.shape, weight.size(1)) if need_weight else (0, 0)
+    return tuple(x.new_empty(shape) for shape in (x.shape if need_x else 0, *shapes))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -97,12 +98,9 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
         twin = partial(portable.conv, matrix=SparseMatrix(*matrix), chebyshev=ctx.chebyshev)
         grads = portable_grads(twin, (x, weight, bias), grad)
     elif grad is not None:
-        both = _backward(grad, x, weight, basis, *matrix, ctx.chebyshev, need_x, need_weight)
-        grads = [
-            both[0] if need_x else None,
-            both[1] if need_weight else None,
-            grad.sum(dim=(0, 1)) if need_bias else None,
-        ]
+        needs = need_x, need_weight or need_bias
+        found = _backward(grad, x, weight, basis, *matrix, ctx.chebyshev, *needs)
+        grads = [g if need else None for g, need in zip(found, ctx.needs_input_grad, strict=False)]
     return *grads, *[None] * 5
 
 

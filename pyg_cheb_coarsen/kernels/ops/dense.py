@@ -1,4 +1,4 @@
-"""The dense layer on a flattened graph signal."""
+"""Large dense products."""
 
 from typing import Any
 
@@ -6,56 +6,71 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .bridge import NAMESPACE, as_array, is_compiled, portable_grads
+from .bridge import as_array, is_compiled
+from .operator import operator
 
-_MIN_WORK = 1 << 22  # Below this many multiply-adds, calling the operator costs more than it saves.
+_MIN_WORK = 1 << 22  # Below this many multiply-adds, calling a kernel costs more than it saves.
 
 
 def dense(x: Tensor, weight: Tensor) -> Tensor:
-    """``x @ weight.T``, compiled where that pays."""
+    """``x @ weight.T`` for a few long rows ``x``, compiled where that pays."""
     if is_compiled(x, weight) and x.size(0) * weight.numel() >= _MIN_WORK:
-        return _forward(x, weight)
+        return _dense(x, weight)
     return F.linear(x, weight)
 
 
-@torch.library.custom_op(f"{NAMESPACE}::dense", mutates_args=(), device_types="cpu")
-def _forward(x: Tensor, weight: Tensor) -> Tensor:
+def product(left: Tensor, right: Tensor, transpose: bool = False) -> Tensor:
+    """``left @ right``, or ``left.T @ right``, compiled where that pays."""
+    if is_compiled(left, right) and left.numel() * right.size(1) >= _MIN_WORK:
+        return _product(left, right, transpose)
+    return (left.T if transpose else left) @ right
+
+
+@operator("dense")
+def _dense(x: Tensor, weight: Tensor) -> Tensor:
     from ..cpu import dense
 
-    return torch.from_numpy(dense.forward(as_array(x), as_array(weight)))
+    return torch.from_numpy(dense.wide_product(as_array(x), as_array(weight)))
 
 
-@_forward.register_fake
+@_dense.register_fake
 def _(x: Tensor, weight: Tensor) -> Tensor:
     return x.new_empty(x.size(0), weight.size(0))
 
 
-@torch.library.custom_op(f"{NAMESPACE}::dense_backward", mutates_args=(), device_types="cpu")
-def _backward(grad: Tensor, other: Tensor, transpose: bool) -> Tensor:
-    """``grad @ other``, or ``grad.T @ other``."""
+@operator("product")
+def _product(left: Tensor, right: Tensor, transpose: bool) -> Tensor:
     from ..cpu import dense
 
-    left = as_array(grad)
-    return torch.from_numpy(dense.product(left.T if transpose else left, as_array(other)))
+    return torch.from_numpy(dense.product(as_array(left), as_array(right), transpose))
 
 
-@_backward.register_fake
-def _(grad: Tensor, other: Tensor, transpose: bool) -> Tensor:
-    return grad.new_empty(grad.size(1 if transpose else 0), other.size(1))
+@_product.register_fake
+def _(left: Tensor, right: Tensor, transpose: bool) -> Tensor:
+    return left.new_empty(left.size(1 if transpose else 0), right.size(1))
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.transpose = any(inputs[2:])
 
 
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():
-        return tuple(portable_grads(F.linear, ctx.saved_tensors, grad))
+def _differentiate_dense(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (x, weight), (need_x, need_weight) = ctx.saved_tensors, ctx.needs_input_grad
     return (
-        _backward(grad, weight, False) if need_x else None,
-        _backward(grad, x, True) if need_weight else None,
+        _product(grad, weight, False) if need_x else None,
+        _product(grad, x, True) if need_weight else None,
     )
 
 
-_forward.register_autograd(_differentiate, setup_context=_save)
+def _differentiate_product(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (left, right), left_grad, right_grad = ctx.saved_tensors, None, None
+    if ctx.needs_input_grad[0]:
+        left_grad = right @ grad.T if ctx.transpose else grad @ right.T
+    if ctx.needs_input_grad[1]:
+        right_grad = _product(left, grad, not ctx.transpose)
+    return left_grad, right_grad, None
+
+
+_dense.register_autograd(_differentiate_dense, setup_context=_save)
+_product.register_autograd(_differentiate_product, setup_context=_save)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from .. import portable
-from .bridge import NAMESPACE, as_array, as_tensors, is_compiled
+from .bridge import as_array, as_tensors, is_compiled
+from .operator import operator
 
 
 def max_pool(x: Tensor, real: Tensor, size: int, relu: bool = False) -> Tensor:
@@ -16,7 +17,7 @@ def max_pool(x: Tensor, real: Tensor, size: int, relu: bool = False) -> Tensor:
     return portable.max_pool(x, real, size, relu)
 
 
-@torch.library.custom_op(f"{NAMESPACE}::max_pool", mutates_args=(), device_types="cpu")
+@operator("max_pool")
 def _forward(x: Tensor, real: Tensor, size: int, relu: bool) -> tuple[Tensor, Tensor]:
     from ..cpu import pool
 
@@ -29,7 +30,7 @@ def _(x: Tensor, real: Tensor, size: int, relu: bool) -> tuple[Tensor, Tensor]:
     return x.new_empty(shape), x.new_empty(shape)
 
 
-@torch.library.custom_op(f"{NAMESPACE}::max_pool_backward", mutates_args=(), device_types="cpu")
+@operator("max_pool_backward")
 def _backward(grad: Tensor, winners: Tensor, size: int) -> Tensor:
     from ..cpu import pool
 

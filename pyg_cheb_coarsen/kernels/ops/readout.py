@@ -9,7 +9,6 @@ from torch import Tensor
 from .. import portable
 from ..sparse import SparseMatrix
 from .bridge import (
-    NAMESPACE,
     as_array,
     as_csr,
     as_tensors,
@@ -20,6 +19,7 @@ from .bridge import (
 )
 from .conv import conv
 from .dense import dense
+from .operator import operator
 
 
 def readout(
@@ -36,7 +36,7 @@ def readout(
     return dense(conv(x, filters, bias, matrix, chebyshev).relu().flatten(1), weight)
 
 
-@torch.library.custom_op(f"{NAMESPACE}::readout", mutates_args=(), device_types="cpu")
+@operator("readout")
 def _forward(
     x: Tensor,
     filters: Tensor,
@@ -60,7 +60,7 @@ def _(x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, *_: Any) -> tupl
     return x.new_empty(x.size(0), weight.size(0)), fake_basis(x, filters.size(0))
 
 
-@torch.library.custom_op(f"{NAMESPACE}::readout_backward", mutates_args=(), device_types="cpu")
+@operator("readout_backward")
 def _backward(
     grad: Tensor, x: Tensor, basis: Tensor, filters: Tensor, bias: Tensor, weight: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:

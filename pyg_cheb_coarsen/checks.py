@@ -11,6 +11,6 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if value not in list(choices):
-        raise ValueError(f"'{name}' must be one of {list(choices)}, got {value!r}.")
+def check_choice(name: str, value: Any, choices: Collection[Any], other: str = "") -> None:
+    if not isinstance(value, str | int | None) or value not in choices:
+        raise ValueError(f"'{name}' must be one of {list(choices)}{other}, got {value!r:.60}.")

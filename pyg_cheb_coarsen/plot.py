@@ -67,7 +67,7 @@ def _marker_area(num_nodes: int) -> float:
     return float(np.clip(8000 / max(num_nodes, 1), 2, 80))
 
 
-def _contrasting_colors(edges: np.ndarray, count: int) -> np.ndarray:
+def _contrasting_colors(edges: np.ndarray, count: int) -> Any:
     """A colour for each of ``count`` nodes that its neighbours use the least."""
     rng, used_nearby = np.random.default_rng(0), np.zeros((count, 10))
     edges = np.unique(np.concatenate([edges, edges[:, ::-1]]), axis=0)

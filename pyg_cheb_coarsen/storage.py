@@ -21,7 +21,7 @@ class UnreadableFileError(ValueError):
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Open a new file that takes the place of ``path`` once it is complete."""
-    path = Path(path)
+    path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.part_{uuid.uuid4().hex}")
     try:
@@ -48,7 +48,7 @@ def save(path: PathLike, kind: str, content: dict[str, Any]) -> None:
 
 def load(path: PathLike, kind: str) -> dict[str, Any]:
     problem = f"'{path}' is not a pyg_cheb_coarsen {kind} file, or it is truncated or damaged."
-    with open(path, "rb") as file:
+    with Path(path).expanduser().open("rb") as file:
         try:
             if zipfile.ZipFile(file).testzip():  # torch.load does not verify the checksums.
                 raise zipfile.BadZipFile("A checksum is wrong.")

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import assert_same_function, untidy_graph
+from torch.nn.utils import prune
 from torch_geometric.nn import ChebConv
 from torch_geometric.utils import scatter
 
@@ -97,6 +98,29 @@ def test_damaged_and_foreign_files(tmp_path):
         torch.save(foreign, file)
         with pytest.raises(ValueError, match=message):
             ChebNet.load(file)
+
+
+def test_replaced_layers(tmp_path):
+    model, x = ChebNet(pixel_graph(4), 1, 2), torch.randn(3, 16, 1)
+    model.lins[0] = torch.nn.Linear(16 * 32, 5)
+    model.save(tmp_path / "model.pt")
+    assert torch.equal(ChebNet.load(tmp_path / "model.pt")(x), model(x))
+    model.convs[0].bias = torch.nn.Parameter(torch.ones(1))
+    torch.testing.assert_close(model(x), stock_forward(model, pixel_graph(4), x, [0]))
+    model.lins[0] = torch.nn.Linear(32, 2)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        model(x)
+
+
+def test_pruned_weights_keep_training(tmp_path):
+    model, x = ChebNet(pixel_graph(4), 1, 2), torch.randn(3, 16, 1)
+    for lin in (model.lins[0], model.convs[0].lins[1]):
+        prune.l1_unstructured(lin, "weight", 0.5)
+    for _ in range(2):
+        expected = stock_forward(model, pixel_graph(4), x, [0])
+        assert_same_function(model(x), expected, list(model.parameters()), tolerance=1e-5)
+    with pytest.raises(ValueError, match="pruning"):
+        model.save(tmp_path / "model.pt")
 
 
 def test_bad_input():

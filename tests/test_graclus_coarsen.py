@@ -113,7 +113,8 @@ def test_every_kind_of_attribute():
         names=["a", "b", "c"],
         depth=np.array([1.0, 2.0, 3.0]),
         edge_attr=torch.randn(4, 2),
-        face=torch.tensor([[0], [1], [2]]),
+        face=np.array([[0], [1], [2]]),
+        adj=torch.arange(9).view(3, 3),
         edge_label_index=torch.tensor([[2, 2, 0], [0, 1, 1]]),
         edge_label=torch.tensor([1, 0, 1]),
         root_index=2,
@@ -124,6 +125,7 @@ def test_every_kind_of_attribute():
     assert out.x.to_dense().view(-1).tolist() == out.depth.tolist() == [3, 2, 1, 0]
     assert out.y.tolist() == [7, 6, 5, -100]
     assert out.train_mask.tolist() == [True, True, True, False]
+    assert out.adj[0].tolist() == [8, 7, 6, 0]
     assert out.names == ["c", "b", "a", None]
     assert out.face.tolist() == [[2], [1], [0]]
     assert out.edge_label_index.tolist() == [[0, 0, 2], [2, 1, 1]]
@@ -219,6 +221,7 @@ def test_stock_transforms_and_storage(tmp_path):
         (Data(edge_index=path(3).edge_index, num_nodes=2), "node id 2, but there are 2 nodes"),
         (path(4, x=torch.ones(5, 1)), "5 rows, but the graph has 4 nodes"),
         (path(4, sample_index=torch.tensor([9])), "graph_attrs"),
+        (path(4, x=torch.ones(4, 4, 1)), "axis 0 or 1"),
         (path(4, perm=torch.arange(4)), "overwrite 'perm'"),
         (Batch.from_data_list([path(3)]), "before batching"),
         (HeteroData(), "to_homogeneous"),

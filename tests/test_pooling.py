@@ -122,6 +122,13 @@ def test_only_graph_level_attributes_reach_a_coarse_graph():
     assert coarse_graph(coarse_graph(graph, 1), 1).y is graph.y
 
 
+def test_graph_level_attributes_of_a_misleading_length_are_kept():
+    graph = path(7, y=torch.arange(8.0), u=torch.ones(12), sample_index=torch.tensor([30]))
+    graph = GraclusCoarsen(2, graph_attrs=["u", "sample_index"])(graph)
+    for fine in (graph, Batch.from_data_list([graph, graph])):
+        assert {"y", "u", "sample_index"} <= set(coarse_graph(coarse_graph(fine, 1), 1).keys())
+
+
 def test_a_shared_level_is_derived_once_and_never_stale():
     graph, pool = (
         GraclusCoarsen(1)(undirected([(0, 1), (1, 2), (2, 3)], [5, 2, 5])),

@@ -6,6 +6,7 @@ import torch_geometric.transforms as T
 from helpers import dense_adjacency, path
 from torch.utils.data import DistributedSampler, Subset
 from torch_geometric.loader import DataLoader
+from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import (
     ChebNet,
@@ -112,12 +113,26 @@ def test_samplers_subsets_and_lists():
     assert labels(dataset, shuffle=True) != labels(dataset)
 
 
+def test_a_graph_from_scipy_feeds_the_stock_layer():
+    graph = path(5)
+    graph.edge_weight = torch.rand(8, dtype=torch.double)
+    dataset = GraphSignalDataset(graph, X, pre_transform=T.LaplacianLambdaMax("sym"))
+    (batch,) = SignalLoader(dataset, 10)
+    assert batch.lambda_max == pytest.approx(2, rel=1e-3)
+    assert ChebConv(1, 2, K=3)(batch.x, batch.edge_index, batch.edge_weight).dtype == torch.float
+
+
 def test_bad_input():
+    def shift(data):
+        data.edge_index += 1
+        return data
+
     def reweigh(data):
         data.edge_weight = torch.rand(data.num_edges)
         return data
 
     for call, message in (
+        (lambda: GraphSignalDataset(path(5), X, pre_transform=shift), "in place"),
         (lambda: GraphSignalDataset(path(4), X), "5 values a signal.*4 nodes"),
         (lambda: GraphSignalDataset(path(5), X, [1, 2]), "for 10 signals"),
         (lambda: GraphSignalDataset(path(5), X * np.nan), "NaN"),

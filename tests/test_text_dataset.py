@@ -3,6 +3,7 @@ import pytest
 import torch
 from helpers import TOPICS, corpus, run_python
 from sklearn.feature_extraction.text import TfidfVectorizer
+from torch_geometric.transforms import Compose
 
 from pyg_cheb_coarsen import ChebNet, GraclusCoarsen, TextGraphDataset
 from pyg_cheb_coarsen.datasets.tokenizer import tokenize
@@ -51,6 +52,13 @@ def test_encode_gives_one_item_a_text():
     assert (encoded.labels.tolist(), encoded.num_classes) == ([1, 1, 1], 2)
     assert torch.equal(encoded.graph.edge_index, dataset.graph.edge_index)
     assert len(dataset.encode([])) == 0
+
+
+def test_the_vocabulary_follows_a_pre_transform_that_drops_nodes():
+    steps = [lambda data: data.subgraph(torch.arange(3, 20)), GraclusCoarsen(2)]
+    dataset = TextGraphDataset(*corpus(10), k=3, pre_transform=Compose(steps))
+    word = next(filter(None, dataset.vocabulary))
+    assert signals(dataset.encode([word]))[0].tolist() == [w == word for w in dataset.vocabulary]
 
 
 def test_another_process_classifies_new_text(tmp_path):

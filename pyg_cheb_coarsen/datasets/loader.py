@@ -52,6 +52,7 @@ class SignalLoader(DataLoader):
         batch_size: The number of signals in a batch.
         shuffle: Whether to reshuffle them each epoch.
         **kwargs: Other arguments of ``torch.utils.data.DataLoader``, such as ``sampler``.
+            A ``collate_fn`` is given the finished batch, not a list of items.
     """
 
     def __init__(

@@ -115,15 +115,12 @@ class News20Graph(StoredDataset):
             pre_filter,
             force_reload,
         )
-        self.vocabulary = node_words(self._words, self._signals.graph)
 
-    @property
-    def num_classes(self) -> int:
-        return len(self.class_names) if self.transform is None else super().num_classes
-
-    def _read_extras(self, content: dict[str, Any]) -> None:
+    def _read_extras(
+        self, content: dict[str, Any], plain: Signals, pre_transform: Transform | None
+    ) -> None:
         self.class_names: list[str] = content["class_names"]
-        self._words: list[str] = content["words"]
+        self.vocabulary = node_words(content["words"], plain, pre_transform)
 
     def _build(self, settings: WordGraphSettings) -> dict[str, Any]:
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
 from ..graph.tree_order import IGNORED_LABEL
-from ..transforms import GraclusCoarsen
-from .signals import Signals, Transform, steps_of
+from .signals import Signals, Transform, only_coarsens
 
 PRE_TRANSFORM_REMEDY = (
     "A pre_transform must give every item the same graph. Pass this one as 'transform', or apply "
@@ -25,7 +24,8 @@ class GraphSignalDataset(Dataset):
     transforms work on it. :class:`SignalLoader` batches the items without repeating the graph.
 
     Args:
-        graph: The graph. Its own ``x`` and ``y`` are not used.
+        graph: The graph. Its own ``x`` and ``y`` are not used. If it is coarsened already,
+            ``x`` must be in its tree order.
         x: ``[S, N]`` or ``[S, N, F]``, as a tensor, a NumPy array or a SciPy sparse matrix, which
             stays sparse. Floating tensors keep their dtype; all else gets torch's default.
         y: The targets, ``[S, ...]``. Those of shape ``[S, N, ...]`` are per node.
@@ -66,7 +66,7 @@ class GraphSignalDataset(Dataset):
 
     @property
     def num_classes(self) -> int:
-        if any(type(step) is not GraclusCoarsen for step in steps_of(self.transform)):
+        if not only_coarsens(self.transform):
             return super().num_classes
         y = self._signals.y
         if y is None or y.numel() == 0:
@@ -82,7 +82,7 @@ class GraphSignalDataset(Dataset):
 
     def batch(self, indices: Sequence[int]) -> Data:
         """The items at ``indices`` as one ``Data``: ``x`` ``[B, N, F]``, ``y`` ``[B, ...]``."""
-        if any(type(step) is not GraclusCoarsen for step in steps_of(self.transform)):
+        if not only_coarsens(self.transform):
             return Signals.gather((self[index] for index in indices), LOADER_REMEDY).as_batch()
         stored = self.indices()
         signals = self._signals.select([stored[index] for index in indices])

@@ -28,6 +28,14 @@ def steps_of(transform: Transform | None) -> list[Transform]:
     return [] if transform is None else [transform]
 
 
+def only_coarsens(transform: Transform | None) -> bool:
+    return all(type(step) is GraclusCoarsen for step in steps_of(transform))
+
+
+def _is_per_node(y: Tensor | None, num_nodes: int) -> bool:
+    return y is not None and y.shape[1:2] == (num_nodes,) and num_nodes > 1
+
+
 def _as_tensor(name: str, values: Any) -> Tensor:
     """Tensors keep their dtype. Other floats take torch's default, which layers are built in."""
     if isinstance(values, Tensor):
@@ -57,8 +65,14 @@ def _equal(first: Any, second: Any) -> bool:
         first, second = first.to_sparse_coo().coalesce(), second.to_sparse_coo().coalesce()
         return _equal(first.indices(), second.indices()) and _equal(first.values(), second.values())
     if isinstance(first, Tensor):
-        return torch.equal(first, second)
+        return first.shape == second.shape and (
+            torch.equal(first, second) or torch.allclose(first, second, 0, 0, equal_nan=True)
+        )
     return np.array_equal(first, second)
+
+
+def _nearly_equal(first: Any, second: Any) -> bool:
+    return torch.allclose(torch.as_tensor(first), torch.as_tensor(second), rtol=1e-3)
 
 
 @dataclass(frozen=True)
@@ -97,8 +111,10 @@ class Signals:
             y = y if y.is_floating_point() or y.dtype == torch.bool else y.long()
             if y.dim() == 0 or len(y) != x.shape[0]:
                 raise ValueError(f"'y' has shape {list(y.shape)} for {x.shape[0]} signals.")
-        per_node_y = y is not None and y.shape[1:2] == (num_nodes,) and num_nodes > 1
-        return cls(_bare_graph(graph, num_nodes), x, y, per_node_y)
+        graph = _bare_graph(graph, num_nodes)
+        if graph.edge_weight is not None:  # ChebConv needs it in the dtype of x.
+            graph.edge_weight = torch.as_tensor(graph.edge_weight, dtype=values.dtype)
+        return cls(graph, x, y, _is_per_node(y, num_nodes))
 
     @classmethod
     def gather(cls, items: Iterable[Data], remedy: str, sparse: bool = False) -> "Signals":
@@ -108,7 +124,9 @@ class Signals:
             own = _bare_graph(item, count_nodes(item))
             graph = own if graph is None else graph
             for key in {*graph.keys(), *own.keys()}:
-                if not (key in graph and key in own and _equal(graph[key], own[key])):
+                # LaplacianLambdaMax iterates from a random start, so its last digits vary.
+                same = _nearly_equal if key == "lambda_max" else _equal
+                if not (key in graph and key in own and same(graph[key], own[key])):
                     raise ValueError(f"The items do not share one graph: '{key}' differs. {remedy}")
             x = item.x.reshape(1, own.num_nodes, -1)
             rows.append(scipy.sparse.csr_array(x.flatten(1).numpy()) if sparse else x)
@@ -118,7 +136,7 @@ class Signals:
         if targets[0] is None:
             return cls(graph, x, None, False)
         y = torch.stack([torch.as_tensor(target) for target in targets])
-        per_node_y = y.shape[1:2] == (graph.num_nodes,) and graph.num_nodes > 1
+        per_node_y = _is_per_node(y, graph.num_nodes)
         return cls(graph, x, y.squeeze(1) if y.shape[1:2] == (1,) else y, per_node_y)
 
     def __len__(self) -> int:
@@ -156,10 +174,29 @@ class Signals:
         for step in steps_of(transform):
             if type(step) is GraclusCoarsen:
                 signals = signals._coarsened(step)
-            elif len(signals):
-                items = tqdm(signals, "Transforming", delay=2, leave=False, disable=None)
-                signals = Signals.gather(map(step, items), remedy, signals.is_sparse)
+            else:
+                signals = signals._transformed_one_by_one(step, remedy)
         return signals
+
+    def blank(self) -> "Signals":
+        """One signal of zeros, for finding out what a transform does to the graph."""
+        x = np.zeros((1, *self.x.shape[1:]), self.x.dtype) if self.is_sparse else None
+        x = self.x.new_zeros(1, *self.x.shape[1:]) if x is None else scipy.sparse.csr_array(x)
+        return replace(
+            self, x=x, y=None if self.y is None else self.y.new_zeros(1, *self.y.shape[1:])
+        )
+
+    def _transformed_one_by_one(self, step: Transform, remedy: str) -> "Signals":
+        source = replace(self if len(self) else self.blank(), graph=self.graph.clone())
+        items = tqdm(source, "Transforming", delay=2, leave=False, disable=None)
+        result = Signals.gather(map(step, items), remedy, self.is_sparse)
+        for key, value in self.graph.items():
+            if isinstance(value, Tensor) and not _equal(value, source.graph[key]):
+                raise ValueError(
+                    f"{step} edits '{key}' in place, but all items share that tensor. Have it "
+                    "assign a new one."
+                )
+        return result if len(self) else result.select([])
 
     def _coarsened(self, coarsen: GraclusCoarsen) -> "Signals":
         """One permutation serves every item, so none is built."""

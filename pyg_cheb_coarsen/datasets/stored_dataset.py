@@ -21,9 +21,8 @@ from torch_geometric.data import Data
 from tqdm import tqdm
 
 from .. import storage
-from ..transforms import GraclusCoarsen
 from .signal_dataset import PRE_TRANSFORM_REMEDY, GraphSignalDataset
-from .signals import Signals, Transform, steps_of
+from .signals import Signals, Transform, only_coarsens
 
 
 class RawFile(NamedTuple):
@@ -93,10 +92,11 @@ class StoredDataset(GraphSignalDataset):
     ) -> None:
         self._folder = Path(root).expanduser()
         self.train = train
+        self._processed_names: list[str] = []
         key = repr(sorted(settings.items())).encode()
         content = self._cached(key, lambda: self._download_and(build), force_reload)
-        self._read_extras(content)
         signals = self._unpack(content["train" if train else "test"], content)
+        self._read_extras(content, signals, pre_transform)
         if pre_filter is not None:
             signals = signals.select([i for i, item in enumerate(signals) if pre_filter(item)])
 
@@ -105,8 +105,7 @@ class StoredDataset(GraphSignalDataset):
 
         # Coarsening is quicker than reading its result. Users' own code is never trusted to be
         # the same as last time. That leaves PyG's transforms to be stored.
-        is_quick = all(type(step) is GraclusCoarsen for step in steps_of(pre_transform))
-        identity = None if is_quick or pre_filter else _identify(pre_transform)
+        identity = None if only_coarsens(pre_transform) or pre_filter else _identify(pre_transform)
         if identity is None:
             signals = pre_transformed()
         else:
@@ -119,12 +118,18 @@ class StoredDataset(GraphSignalDataset):
     def _unpack(self, split: dict[str, Any], content: dict[str, Any]) -> Signals:
         return Signals.from_dict(split)
 
-    def _read_extras(self, content: dict[str, Any]) -> None:
+    def _read_extras(
+        self, content: dict[str, Any], plain: Signals, pre_transform: Transform | None
+    ) -> None:
         """Take what else ``build`` returned."""
 
     @property
     def raw_file_names(self) -> list[str]:
         return [file.name for file in self.raw_files]
+
+    @property
+    def processed_file_names(self) -> list[str]:
+        return self._processed_names
 
     def _raw_path(self, name: str) -> Path:
         return self._folder / "raw" / name
@@ -150,6 +155,7 @@ class StoredDataset(GraphSignalDataset):
         version = storage.FORMAT_VERSIONS["dataset"]
         name = f"{self.raw_files[0].name.split('-')[0]}-v{version}-{xxhash.xxh3_64_hexdigest(key)}"
         path = self._folder / "processed" / f"{name}.pt"
+        self._processed_names.append(path.name)
 
         def read() -> dict[str, Any] | None:
             try:

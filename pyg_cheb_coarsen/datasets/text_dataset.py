@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterable
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch_geometric.transforms import Compose
 from .. import storage
 from ..transforms import GraclusCoarsen
 from .signal_dataset import PRE_TRANSFORM_REMEDY, GraphSignalDataset
-from .signals import Signals, Transform, steps_of
+from .signals import Signals, Transform, only_coarsens, steps_of
 from .tokenizer import tokenize
 from .word_graph import WordGraphSettings, count_words, node_words, weigh
 
@@ -22,6 +23,7 @@ Tokenizer = Callable[[str], list[str]]
 def _plain_labels(labels: Any) -> list[Any]:
     labels = labels.tolist() if hasattr(labels, "tolist") else labels
     labels = [label.item() if isinstance(label, np.generic) else label for label in labels]
+    labels = [label.value if isinstance(label, Enum) else label for label in labels]
     for place, label in enumerate(labels):
         if not isinstance(label, str | int | float) or label != label:
             raise ValueError(f"Label {place} is {label!r}. Labels must be strings or numbers.")
@@ -30,26 +32,17 @@ def _plain_labels(labels: Any) -> list[Any]:
     return labels
 
 
-def _classes_of(labels: list[Any]) -> list[Any]:
-    """Labels that are already small class numbers keep their numbers."""
-    if all(type(label) is int and 0 <= label < len(labels) for label in labels):
-        return list(range(max(labels, default=-1) + 1))
-    return sorted(set(labels))
-
-
 def _storable(transform: Transform | None) -> list[dict[str, Any]] | None:
     """The settings of each step, if they are all coarsenings."""
     steps: list[Any] = steps_of(transform)
-    if all(type(step) is GraclusCoarsen for step in steps):
-        return [step.settings for step in steps]
-    return None
+    return [step.settings for step in steps] if only_coarsens(transform) else None
 
 
 class TextGraphDataset(GraphSignalDataset):
     """A corpus as signals on a graph of its words, by the pipeline of :class:`News20Graph`.
 
     Every text gives one item. One with no word of the vocabulary is all zeros. ``class_names``
-    gives the label of each class, and ``vocabulary[i]`` the word at node ``i``.
+    gives the label of each class, in sorted order, and ``vocabulary[i]`` the word at node ``i``.
 
     Args:
         texts: The training texts. Give others to :meth:`encode`.
@@ -89,7 +82,7 @@ class TextGraphDataset(GraphSignalDataset):
         if not tokens:
             raise ValueError("The corpus is empty: 'texts' must hold at least one text.")
         labels = None if labels is None else _plain_labels(labels)
-        self.class_names = _classes_of(labels or [])
+        self.class_names = sorted(set(labels or ()))
         y = self._targets(labels, len(tokens))
         ignored = CountVectorizer(stop_words=stop_words).get_stop_words() or ()
         self._words = settings.choose_words(tokens, ignored)
@@ -103,7 +96,7 @@ class TextGraphDataset(GraphSignalDataset):
     ) -> None:
         self._plain = plain
         self._hold(plain.transformed(pre_transform, PRE_TRANSFORM_REMEDY), transform, pre_transform)
-        self.vocabulary = node_words(self._words, self._signals.graph)
+        self.vocabulary = node_words(self._words, plain, pre_transform)
 
     def _tokenize(self, texts: Iterable[str]) -> list[list[str]]:
         if isinstance(texts, str | bytes):
@@ -129,7 +122,8 @@ class TextGraphDataset(GraphSignalDataset):
 
     @property
     def num_classes(self) -> int:
-        return len(self.class_names)
+        keeps_labels = only_coarsens(self.transform) and only_coarsens(self.pre_transform)
+        return len(self.class_names) if keeps_labels else super().num_classes
 
     def encode(self, texts: Iterable[str], labels: Any = None) -> "TextGraphDataset":
         """Other texts, one item each, with this vocabulary, graph, classes and transforms."""
@@ -171,6 +165,10 @@ class TextGraphDataset(GraphSignalDataset):
         def restore(name: str, given: Any) -> Any:
             if given is None and content[name] is None:
                 raise ValueError(f"'{path}' was made with its own {name}. Pass it as {name}=...")
+            if given is not None and content[name] and _storable(given) != content[name]:
+                raise ValueError(
+                    f"'{path}' has another {name}, which a model would expect. Pass none."
+                )
             if given is None and content[name]:
                 return Compose([GraclusCoarsen(**settings) for settings in content[name]])
             return given

@@ -7,12 +7,14 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 import xxhash
 from torch_geometric.data import Data
 
 from ..checks import check_choice, check_count
 from ..graph import gaussian_knn_graph
 from .embeddings import EMBEDDINGS, embed
+from .signals import Signals, Transform
 
 WEIGHTINGS = ("l1", "tfidf")
 
@@ -39,11 +41,18 @@ def weigh(counts: Any, idf: Any) -> Any:
     return normalize(weighted, "l2")
 
 
-def node_words(words: list[str], graph: Data) -> list[str | None]:
-    """The word at each node of ``graph``, which may be in tree order."""
-    if "perm" not in graph:
+def node_words(
+    words: list[str], plain: Signals, pre_transform: Transform | None
+) -> list[str | None]:
+    """The word at each node after ``pre_transform``, or ``None`` at a node that it adds."""
+    if pre_transform is None:
         return list(words)
-    return [words[node] if 0 <= node < len(words) else None for node in graph.perm.tolist()]
+    probe = plain.item(0) if len(plain) else plain.blank().item(0)
+    probe.node_word = torch.arange(1, len(words) + 1)  # Transforms pad with 0.
+    probe = pre_transform(probe.clone())
+    # A transform that builds a new `Data` drops the marks, and is taken to keep the nodes.
+    numbers = probe.node_word.tolist() if "node_word" in probe else range(1, len(words) + 1)
+    return [words[number - 1] if number else None for number in numbers]
 
 
 @dataclass
@@ -59,8 +68,8 @@ class WordGraphSettings:
         self.num_words = check_count("num_words", self.num_words)
         self.k, self.seed = check_count("k", self.k), check_count("seed", self.seed, least=0)
         check_choice("weighting", self.weighting, WEIGHTINGS)
-        if not hasattr(self.embedding, "key_to_index"):  # Anything but gensim's KeyedVectors.
-            check_choice("embedding", self.embedding, EMBEDDINGS)
+        if not hasattr(self.embedding, "key_to_index"):
+            check_choice("embedding", self.embedding, EMBEDDINGS, " or gensim KeyedVectors")
 
     def key(self) -> dict[str, Any]:
         """Plain values that tell these settings from any others."""

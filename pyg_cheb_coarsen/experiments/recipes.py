@@ -13,6 +13,7 @@ class Recipe:
     model: str = "chebnet"  # Or "cnn", "naive_bayes" or "svm".
     model_settings: dict[str, Any] = field(default_factory=dict)
     paper_init: bool = False  # Weights from a truncated normal of σ = 0.1, and biases of 0.1.
+    low_pass_init: bool = False  # Each filter starts as a random positive mix of I, A and A².
     optimizer: str = "adam"  # Or "adamw", or "sgd" with momentum 0.9.
     rate: float = 1e-3
     conv_rate: float | None = None  # The filters' rate, if it is not `rate`.
@@ -59,7 +60,7 @@ _NEWS = Recipe(
 _NEWS_PAPER = _with(
     _NEWS, "GC32 with the authors' settings and initialisation", paper_init=True, l2=1e-3, epochs=50
 )
-_NEWS_DENSE = _with(_NEWS, "", model_settings={"conv_channels": []})
+_NEWS_DENSE = _with(_NEWS, "", model_settings={"conv_channels": []}, epochs=6)
 _NEWS_BEST = _with(
     _NEWS,
     "our most accurate ChebNet on 20NEWS",
@@ -67,8 +68,8 @@ _NEWS_BEST = _with(
 )
 
 # With the authors' initialisation, the first steps at this rate can kill every ReLU.
-_MNIST = Recipe(
-    "the paper's GC32-P4-GC64-P4-FC512 with K=25",
+_MNIST_PAPER = Recipe(
+    "mnist with the paper's schedule",
     "mnist",
     model_settings={
         "conv_channels": [32, 64],
@@ -82,16 +83,24 @@ _MNIST = Recipe(
     rate_decay=0.95,
     l2=5e-4,
 )
+_MNIST = _with(
+    _MNIST_PAPER,
+    "the paper's GC32-P4-GC64-P4-FC512 with K=25",
+    rate_decay=1.0,
+    one_cycle=True,
+    label_smoothing=0.1,
+    epochs=12,
+)
 _ONE_LAYER: dict[str, Any] = {"pool_sizes": None, "hidden_channels": [], "dropout": 0.0}
 _GC10 = _with(
-    _MNIST,
+    _MNIST_PAPER,
     "one Chebyshev layer, GC10",
     model_settings={**_ONE_LAYER, "conv_channels": [10], "K": 20},
     rate=0.02,
     l2=0.0,
 )
 _GC32 = _with(
-    _MNIST,
+    _MNIST_PAPER,
     "one Chebyshev layer, GC32",
     model_settings={**_ONE_LAYER, "conv_channels": [32]},
     rate=0.02,
@@ -123,22 +132,21 @@ RECIPES = {
     },
     "news20-svm": Recipe("a linear SVM", "news20", model="svm"),
     "news20-bayes": Recipe("multinomial naive Bayes", "news20", model="naive_bayes"),
-    "news20-softmax": _with(_NEWS_DENSE, "softmax regression", rate=0.03),
+    "news20-softmax": _with(_NEWS_DENSE, "softmax regression", rate=0.03, epochs=20),
     "news20-fc": _with(_NEWS_DENSE, "FC2500", model_settings={"hidden_channels": [2500]}),
     "news20-fc2": _with(
         _NEWS_DENSE, "FC2500-FC500", model_settings={"hidden_channels": [2500, 500]}
     ),
     "mnist": _MNIST,
+    "mnist-paper": _MNIST_PAPER,
     "mnist-best": _with(
         _MNIST,
         "the same model with AdamW and distorted images",
         optimizer="adamw",
         rate=2e-3,
-        rate_decay=1.0,
-        one_cycle=True,
         l2=0.05,
-        label_smoothing=0.1,
         distortion=0.1,
+        epochs=20,
     ),
     "mnist-cnn": _with(_MNIST, "the classical CNN of the same size", model="cnn"),
     "mnist-random": _with(_MNIST, "mnist on a random graph", random_graph=True),

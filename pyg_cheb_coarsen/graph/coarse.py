@@ -10,7 +10,7 @@ from torch_geometric.utils import is_sparse, scatter
 from ..checks import check_count
 from .adjacency import Adjacency, check_node_ids, length_of, sort_edges, to_adj_t
 from .memo import Memo, fingerprints
-from .tree_order import real_mask
+from .tree_order import IGNORED_LABEL, real_mask
 
 _NODE_INPUTS = ("real_mask", "cluster_size", "pos", "batch", "ptr", "num_levels")
 _FINE_ONLY = {*_NODE_INPUTS, "x", "perm", "face", "num_nodes", "lambda_max", "weight_key"}
@@ -45,9 +45,14 @@ def window_mean(x: Tensor, sizes: Tensor, window: int) -> Tensor:
     return (x.unflatten(-2, sizes.shape[:2]).masked_fill(sizes == 0, 0) * shares).sum(dim=-2)
 
 
+def _recorded(graph: Data, key: str, default: str) -> str:
+    """A setting that the transform left on the graph. Batching makes a list of it."""
+    value = getattr(graph, key, default)
+    return value if isinstance(value, str) else value[0]
+
+
 def _weight_key(graph: Data) -> str:
-    key = getattr(graph, "weight_key", "edge_weight")
-    return key if isinstance(key, str) else key[0]  # Batching makes a list of it.
+    return _recorded(graph, "weight_key", "edge_weight")
 
 
 def _coarse_edges(graph: Data, adjacency: Adjacency, level: int) -> dict[str, Tensor]:
@@ -103,6 +108,10 @@ def _coarse_nodes(graph: Data, level: int) -> dict[str, Tensor]:
 
 def _is_graph_level(graph: Data, key: str, num_edges: int) -> bool:
     value = graph[key]
+    if key == "graph_keys" or (
+        key != "lambda_max" and key in _recorded(graph, "graph_keys", "").split(",")
+    ):
+        return True
     if key in _FINE_ONLY or key == _weight_key(graph) or is_sparse(value):
         return False
     if key.startswith("edge_") or "index" in key:
@@ -114,7 +123,12 @@ def _is_graph_level(graph: Data, key: str, num_edges: int) -> bool:
     if key == "y":  # The targets of a batch of signals, [B, N, F], may be as many as the nodes.
         x = graph.x
         is_signal_batch = x is not None and x.dim() == 3 and x.size(1) == graph.num_nodes
-        return is_signal_batch or len(value) != graph.num_nodes
+        if is_signal_batch or len(value) != graph.num_nodes:
+            return True
+        if not isinstance(value, Tensor):
+            return False
+        at_fakes = value[~graph.real_mask]  # Per-node targets have padding there.
+        return bool((at_fakes != 0).any() and (at_fakes != IGNORED_LABEL).any())
     return len(value) not in (graph.num_nodes, num_edges)
 
 

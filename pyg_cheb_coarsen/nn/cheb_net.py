@@ -1,6 +1,6 @@
 """The paper's model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -19,7 +19,7 @@ from ..transforms import GraclusCoarsen
 from .fourier_conv import FourierConv, SpectralSplineConv
 from .polynomial_conv import FastChebConv, PolynomialConv, PolynomialFilter
 from .pool import levels_of
-from .signals import as_batch, check_input
+from .signals import as_batch, check_input, current_weight
 
 _FILTERS: dict[str, Any] = {
     "chebyshev": lambda sizes, graph, K: FastChebConv(sizes[0], sizes[1], K),
@@ -30,7 +30,7 @@ _FILTERS: dict[str, Any] = {
 
 
 def _counts(name: str, values: Any, repeat: int = 1) -> list[int]:
-    values = values if isinstance(values, Sequence) else [values] * repeat
+    values = values if isinstance(values, Iterable) else [values] * repeat
     return [check_count(name, value) for value in values]
 
 
@@ -46,9 +46,6 @@ class _Level(torch.nn.Module):
         for name in ("edge_index", "edge_weight", "real_mask"):
             value = getattr(graph, name)
             self.register_buffer(name, None if value is None else value.detach().clone())
-
-    def as_graph(self) -> Data:
-        return Data(**dict(self.named_buffers()), num_nodes=len(self.real_mask))
 
 
 def _tree_ordered(graph: Data, levels: int, compact: bool) -> tuple[Data, Tensor | None]:
@@ -119,7 +116,9 @@ class ChebNet(torch.nn.Module):
             "out_channels": check_count("out_channels", out_channels),
             "conv_channels": widths,
             "K": _counts("K", K, len(widths)),
-            "pool_sizes": pool_sizes and _counts("pool_sizes", pool_sizes, len(widths)),
+            "pool_sizes": None
+            if pool_sizes is None
+            else _counts("pool_sizes", pool_sizes, len(widths)),
             "hidden_channels": _counts("hidden_channels", hidden_channels),
             "dropout": float(dropout),
             "filter": filter,
@@ -164,19 +163,19 @@ class ChebNet(torch.nn.Module):
         leading, x = x.shape[:-2], as_batch(x)
         if self.input_rows is not None:
             x = take_nodes(x, self.input_rows, 1)
-        x = self._through_first_dense_layer(x) + self.lins[0].bias
+        x = self._through_first_dense_layer(x)
+        x = x if self.lins[0].bias is None else x + self.lins[0].bias
         for lin in list(self.lins)[1:]:
             x = lin(F.dropout(x.relu(), self.dropout, self.training))
         return x.view(*leading, x.size(1))
 
     def _through_first_dense_layer(self, x: Tensor) -> Tensor:
-        weight = self.lins[0].weight
+        weight = current_weight(self.lins[0])
         for conv, level, size in zip(self.convs, self.levels, self.pool_sizes, strict=False):
             if not isinstance(conv, PolynomialFilter):
                 x = conv(x)
-            elif size is None and conv is self.convs[-1]:
+            elif size is None and conv is self.convs[-1] and conv.bias is not None:
                 matrix = conv.laplacian(x, Adjacency(level.edge_index, level.edge_weight))
-                assert conv.bias is not None
                 filters = conv.stacked_weight()
                 return ops.readout(x, filters, conv.bias, weight, matrix, conv.chebyshev)
             else:
@@ -186,8 +185,18 @@ class ChebNet(torch.nn.Module):
 
     def save(self, path: storage.PathLike) -> None:
         """Write the whole model, graph included, so that :meth:`load` needs nothing else."""
-        content = {"settings": self.settings, "num_nodes": self.num_nodes}
-        storage.save(path, "model", {**content, "state": dict(self.state_dict())})
+        *hidden, classes = (lin.out_features for lin in self.lins)  # A user may have a new head.
+        settings = self.settings | {"hidden_channels": hidden, "out_channels": classes}
+        state = dict(self.state_dict())
+        for name, _ in self.named_parameters():
+            if not name.endswith((".weight", ".bias")):
+                raise ValueError(
+                    f"'{name}' is not part of a plain ChebNet, so the file could not be loaded. "
+                    "Remove the pruning or parametrisation first, or save the state_dict."
+                )
+        storage.save(
+            path, "model", {"settings": settings, "num_nodes": self.num_nodes, "state": state}
+        )
 
     @classmethod
     def load(cls, path: storage.PathLike) -> "ChebNet":

@@ -12,7 +12,7 @@ from ..graph.laplacian import NORMALIZATIONS, prepare_laplacian
 from ..graph.memo import Memo
 from ..kernels import ops
 from ..kernels.sparse import SparseMatrix
-from .signals import as_batch, check_input, like_batch
+from .signals import as_batch, check_input, current_weight, like_batch
 
 
 class PolynomialFilter(torch.nn.Module):
@@ -56,7 +56,7 @@ class PolynomialFilter(torch.nn.Module):
 
     def stacked_weight(self) -> Tensor:
         """The coefficients, as ``[K, out_channels, in_channels]``."""
-        return torch.stack([lin.weight for lin in self.lins])
+        return torch.stack([current_weight(lin) for lin in self.lins])
 
     def laplacian(
         self, x: Tensor, adjacency: Adjacency, lambda_max: Any = None, batch: Tensor | None = None

@@ -18,6 +18,17 @@ _NODE_NAMES = {"x", "y", "z", "feat", "pos", "normal", "batch", "n_id", "tf", "c
 _NODE_NAMES |= {"train_mask", "val_mask", "test_mask"}
 
 
+def stock_arrays_as_tensors(data: Data) -> dict[str, Tensor]:
+    """The NumPy arrays among the attributes that PyG and the pools read, converted."""
+    return {
+        key: torch.tensor(np.ascontiguousarray(value))
+        for key, value in data.items()
+        if isinstance(value, np.ndarray)
+        and value.dtype.kind in "biuf"
+        and (key in ("y", "pos", "face", "edge_weight", "edge_attr") or "index" in key)
+    }
+
+
 @dataclass
 class Classifier:
     """Decides which attributes are per node, and which hold node ids."""
@@ -31,6 +42,12 @@ class Classifier:
     def __post_init__(self) -> None:
         x, nodes = self.data.x, self.num_nodes
         self.is_signal_batch = getattr(x, "ndim", 0) == 3 and x.shape[0] != nodes == x.shape[1]
+        is_cube = getattr(x, "ndim", 0) == 3 and x.shape[0] == x.shape[1] == nodes > 1
+        if is_cube and "x" not in (self.node_attrs or ()):
+            raise ValueError(
+                f"x has shape {list(x.shape)}, so its nodes could be on axis 0 or 1. For axis 0 "
+                "pass node_attrs=['x']; for axis 1 transform the graph alone and use to_tree_order."
+            )
         if x is not None and not self.is_signal_batch and length_of(x) != nodes:
             raise ValueError(
                 f"x has {length_of(x)} rows, but the graph has {nodes} nodes. Give x as [N, F] "

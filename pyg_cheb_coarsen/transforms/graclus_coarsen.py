@@ -23,9 +23,9 @@ from ..graph.adjacency import (
 from ..graph.hierarchy import MAX_LEVELS, tree_positions
 from ..graph.memo import Memo, fingerprints
 from ..graph.tree_order import real_mask
-from .attributes import Classifier, Reordering
+from .attributes import Classifier, Reordering, stock_arrays_as_tensors
 
-_ADDED = ("perm", "real_mask", "num_levels", "num_nodes", "weight_key")
+_ADDED = ("perm", "real_mask", "num_levels", "num_nodes", "weight_key", "graph_keys")
 
 
 def _names(names: Sequence[str]) -> list[str]:
@@ -87,9 +87,11 @@ class GraclusCoarsen(BaseTransform):
 
     def reorder(self, data: Data) -> tuple[Data, Tensor]:
         """The transformed graph, and which row of ``data`` each of its nodes is (-1 if fake)."""
-        num_nodes, adjacency = count_nodes(data), Adjacency.of(data, self.weight)
+        num_nodes = count_nodes(data)
         data = copy.copy(data)
         data.num_nodes = num_nodes
+        data.update(stock_arrays_as_tensors(data))
+        adjacency = Adjacency.of(data, self.weight)
         classifier = Classifier(data, num_nodes, adjacency.num_edges, self.weight, self.node_attrs)
         real_rows = _real_rows(data)
         inputs = fingerprints((*adjacency.indices, adjacency.weight, real_rows))
@@ -108,6 +110,8 @@ class GraclusCoarsen(BaseTransform):
                 continue
             if is_sparse(value) and (key.startswith("adj") or key == "edge_index"):
                 out[key] = order.relabel_sparse(key, value)
+            elif key.startswith("adj") and getattr(value, "shape", ()) == (num_nodes, num_nodes):
+                out[key] = order.permute(key, order.permute(key, value, 0), 1)
             elif key == "edge_index" and type(value) is Tensor and value.dtype == torch.long:
                 out[key] = edge_index
             else:
@@ -124,6 +128,7 @@ class GraclusCoarsen(BaseTransform):
         out.num_levels = torch.tensor([self.levels], device=edge_index.device)
         out.num_nodes = len(ids)
         out.weight_key = None if self.weight == "edge_weight" else self.weight
+        out.graph_keys = ",".join(self.graph_attrs) or None
         return out, order.rows
 
     def _match(

@@ -79,10 +79,10 @@ class Pass:
             forward = flat_weight, bias, out[samples]
             backward = partner[samples], grads, summed[samples], sums
             collect(self.threads, by_sample, self.blocks, len(wave), *forward, *backward)
-        out = None if weight is None else out
+        result = None if weight is None else out
         if partner is nothing:
-            return out, None, None
-        return out, grads.sum(0).reshape(orders, channels, -1), sums.sum(0)
+            return result, None, None
+        return result, grads.sum(0).reshape(orders, channels, -1), sums.sum(0)
 
     def recur(
         self, planes: Array, by_sample: Array, signals: Array, chebyshev: bool, expand: bool

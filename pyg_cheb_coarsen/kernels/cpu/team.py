@@ -19,6 +19,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .. import FIRST_PROCESS
 from .jit import helper, kernel
 from .simd import IS_X86
 
@@ -49,12 +50,11 @@ def _find_openmp() -> tuple[int, ...]:
 
 
 _OPENMP = _find_openmp()
-_PROCESS = os.getpid()
 
 
 def team_size(work: int) -> int:
     """How many threads to spend on ``work`` multiply-adds."""
-    if not _OPENMP[0] or os.getpid() != _PROCESS:  # OpenMP's threads do not survive a fork.
+    if not _OPENMP[0] or os.getpid() != FIRST_PROCESS:  # OpenMP's threads do not survive a fork.
         return 1
     return max(1, min(torch.get_num_threads(), work // _WORK_PER_THREAD))
 

@@ -1,4 +1,7 @@
-"""The compiled kernels as differentiable torch operators, each beside its portable twin."""
+"""The compiled kernels as differentiable torch operators, each beside its portable twin.
+
+Shapes that do not fit never reach a compiled loop: they go to torch, which broadcasts or refuses.
+"""
 
 from .conv import conv
 from .dense import dense, product

@@ -20,11 +20,20 @@ from .bridge import (
 from .operator import operator
 
 
+def fits_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix) -> bool:
+    return (
+        is_compiled(x, weight, bias, matrix.values)
+        and not needs_grad(matrix.values)
+        and x.shape[1:] == (matrix.pointers.size(1) - 1, weight.size(2))
+        and (bias is None or bias.shape == (weight.size(1),))
+    )
+
+
 def conv(
     x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix, chebyshev: bool
 ) -> Tensor:
     """:func:`portable.conv`, compiled where it can be."""
-    if not is_compiled(x, weight, bias, matrix.values) or needs_grad(matrix.values):
+    if not fits_kernel(x, weight, bias, matrix):
         return portable.conv(x, weight, bias, matrix, chebyshev)
     # The basis of the output's gradient serves too, and is free if it is needed for x's gradient.
     _, out_channels, in_channels = weight.shape

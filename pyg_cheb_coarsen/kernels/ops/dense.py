@@ -14,14 +14,16 @@ _MIN_WORK = 1 << 22  # Below this many multiply-adds, calling a kernel costs mor
 
 def dense(x: Tensor, weight: Tensor) -> Tensor:
     """``x @ weight.T`` for a few long rows ``x``, compiled where that pays."""
-    if is_compiled(x, weight) and x.size(0) * weight.numel() >= _MIN_WORK:
+    fits = is_compiled(x, weight) and weight.shape[1:] == (x.size(1),)
+    if fits and x.size(0) * weight.numel() >= _MIN_WORK:
         return _dense(x, weight)
     return F.linear(x, weight)
 
 
 def product(left: Tensor, right: Tensor, transpose: bool = False) -> Tensor:
     """``left @ right``, or ``left.T @ right``, compiled where that pays."""
-    if is_compiled(left, right) and left.numel() * right.size(1) >= _MIN_WORK:
+    fits = is_compiled(left, right) and left.size(0 if transpose else 1) == right.size(0)
+    if fits and left.numel() * right.size(1) >= _MIN_WORK:
         return _product(left, right, transpose)
     return (left.T if transpose else left) @ right
 

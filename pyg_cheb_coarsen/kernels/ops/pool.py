@@ -12,7 +12,12 @@ from .operator import operator
 
 def max_pool(x: Tensor, real: Tensor, size: int, relu: bool = False) -> Tensor:
     """:func:`portable.max_pool`, compiled where it can be."""
-    if is_compiled(x):
+    if (
+        is_compiled(x)
+        and real.dtype == torch.bool
+        and real.shape == (x.size(1),)
+        and len(real) % size == 0
+    ):
         return _forward(x, real, size, relu)[0]
     return portable.max_pool(x, real, size, relu)
 

@@ -17,7 +17,7 @@ from .bridge import (
     needs_grad,
     portable_grads,
 )
-from .conv import conv
+from .conv import conv, fits_kernel
 from .dense import dense
 from .operator import operator
 
@@ -29,8 +29,10 @@ def readout(
     orders, out_channels, in_channels = filters.shape
     if (
         orders * in_channels <= out_channels
-        and is_compiled(x, filters, bias, weight, matrix.values)
-        and not (needs_grad(x) or needs_grad(matrix.values))
+        and fits_kernel(x, filters, bias, matrix)
+        and is_compiled(x, weight)
+        and weight.shape[1:] == (x.size(1) * out_channels,)
+        and not needs_grad(x)
     ):
         return _forward(x, filters, bias, weight, *matrix, chebyshev)[0]
     return dense(conv(x, filters, bias, matrix, chebyshev).relu().flatten(1), weight)

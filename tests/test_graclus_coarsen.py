@@ -8,6 +8,7 @@ import torch_geometric.transforms as T
 from helpers import dense_adjacency, path, undirected, untidy_graph
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 from torch_geometric.nn import ChebConv
+from torch_geometric.utils import remove_self_loops, to_undirected
 
 from pyg_cheb_coarsen import GraclusCoarsen, coarse_graph, from_tree_order, to_tree_order
 from pyg_cheb_coarsen.transforms import graclus_coarsen
@@ -60,6 +61,15 @@ def test_untidy_graphs(seed):
         padded = conv(out.x, out.edge_index, out.edge_weight)
         expected = conv(graph.x, graph.edge_index, graph.edge_weight)
         torch.testing.assert_close(from_tree_order(padded, out), expected)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_sorted_graphs_that_are_undirected_or_nearly(seed):
+    graph = untidy_graph(seed)
+    edges = remove_self_loops(graph.edge_index, graph.edge_weight + 1)
+    graph.edge_index, graph.edge_weight = to_undirected(*edges, graph.num_nodes)
+    graph.edge_weight[: seed % 2] += 8
+    assert GraclusCoarsen(3)(graph).perm.tolist() == reference_perm(graph, 3)
 
 
 @pytest.mark.parametrize("seed", range(50))

@@ -1,6 +1,5 @@
 """The models that recipes name."""
 
-from itertools import zip_longest
 from typing import Any
 
 import scipy.sparse
@@ -44,21 +43,7 @@ def build_network(recipe: Recipe, splits: Splits) -> Any:
                 torch.nn.init.constant_(parameter, 0.1)
             else:
                 torch.nn.init.trunc_normal_(parameter, std=0.1, a=-0.2, b=0.2)
-    if recipe.low_pass_init:
-        _start_low_pass(model.convs[0])
     return model
-
-
-@torch.no_grad()
-def _start_low_pass(conv: Any) -> None:
-    """With the normalised adjacency A, the first three polynomials are I, -A and 2A² - I."""
-    own, near, far = torch.rand(3, *conv.lins[0].weight.shape) * torch.tensor([1, 3, 3]).view(
-        3, 1, 1
-    )
-    for lin, weight in zip_longest(
-        conv.lins, (own + far / 2, -near, far / 2)[: len(conv.lins)], fillvalue=0
-    ):
-        lin.weight[:] = weight
 
 
 def score_classical(recipe: Recipe, train: GraphSignalDataset, scored: GraphSignalDataset) -> float:

@@ -13,7 +13,6 @@ class Recipe:
     model: str = "chebnet"  # Or "cnn", "naive_bayes" or "svm".
     model_settings: dict[str, Any] = field(default_factory=dict)
     paper_init: bool = False  # Weights from a truncated normal of σ = 0.1, and biases of 0.1.
-    low_pass_init: bool = False  # Each filter starts as a random positive mix of I, A and A².
     optimizer: str = "adam"  # Or "adamw", or "sgd" with momentum 0.9.
     rate: float = 1e-3
     conv_rate: float | None = None  # The filters' rate, if it is not `rate`.

@@ -18,7 +18,9 @@ def tree_positions(
     from ..kernels.cpu import matching
 
     source, target = np.ascontiguousarray(edge_index)
-    graph, degrees = matching.symmetrize(source, target, weight, num_nodes)
+    graph, degrees, is_symmetric = matching.read_symmetric(source, target, weight, num_nodes)
+    if not is_symmetric:
+        graph, degrees = matching.symmetrize(source, target, weight, num_nodes)
     # A node's label is its number by the paper's rule, and `by_label` lists the nodes by it.
     labels = by_label = np.arange(num_nodes)
     steps = []

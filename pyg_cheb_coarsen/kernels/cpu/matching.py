@@ -11,6 +11,33 @@ UNMATCHED = -1
 
 
 @kernel
+def read_symmetric(source: Array, target: Array, weight: Array, num_nodes: int) -> Any:
+    """``W`` and its degrees, and whether they can stand for :func:`symmetrize` at half the size.
+
+    They can if the edges are sorted, as PyG leaves them, and have equal reverses, no loops and no
+    zeros. Each node's reverse edges then turn up in order.
+    """
+    pointers, degrees = np.zeros(num_nodes + 1, np.int64), np.zeros(num_nodes)
+    neighbors, is_valid = np.empty(len(source), np.uint32), True
+    for edge in range(len(source)):
+        node = np.uint32(source[edge])
+        is_valid &= node >= source[max(edge - 1, 0)] and node != target[edge] and weight[edge] > 0
+        pointers[node + 1], neighbors[edge] = edge + 1, target[edge]
+        degrees[node] += weight[edge]
+    for node in range(num_nodes):
+        pointers[node + 1] = max(pointers[node + 1], pointers[node])
+    reverses = pointers.copy()
+    for edge in range(len(source) if is_valid else 0):
+        other = neighbors[edge]
+        reverse, reverses[other] = reverses[other], reverses[other] + 1
+        is_valid = reverse < pointers[other + 1] and neighbors[reverse] == source[edge]
+        if not (is_valid and weight[reverse] == weight[edge]):
+            is_valid = False
+            break
+    return (pointers, neighbors, weight), degrees, is_valid
+
+
+@kernel
 def symmetrize(source: Array, target: Array, weight: Array, num_nodes: int) -> Any:
     """``W + Wᵀ`` without loops and zeros, parallel edges unmerged; and its weighted degrees."""
     pointers = np.zeros(num_nodes + 2, np.int64)

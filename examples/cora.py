@@ -47,7 +47,7 @@ class WaveletNet(torch.nn.Module):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--root", default="data", help="holds Cora, or gets it")
 parser.add_argument("--model", choices=("unet", "wavelet"), default="unet")
-parser.add_argument("--scale", type=float, default=1.0, help="of the wavelets")
+parser.add_argument("--scale", type=float, default=2.0, help="of the wavelets")
 parser.add_argument("--inverse-scale", type=float, default=0.0, help="--scale for an exact inverse")
 parser.add_argument("--epochs", type=int, default=200)
 parser.add_argument("--seed", type=int, default=0)
@@ -61,7 +61,11 @@ if options.model == "unet":  # The masks are False at fake nodes, so those count
 else:
     graph = dataset[0]
     model = WaveletNet(graph, dataset.num_classes)
-optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+groups = [  # Decay would pull the wavelets' gains, which start at 1, towards 0.
+    {"params": parameter, "weight_decay": 0 if "theta" in name else 5e-4}
+    for name, parameter in model.named_parameters()
+]
+optimizer = torch.optim.Adam(groups, lr=0.01)
 words = graph.x.nonzero(as_tuple=True)
 
 best_validation, best_correct = -1, None

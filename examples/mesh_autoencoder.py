@@ -32,6 +32,8 @@ class Autoencoder(torch.nn.Module):
         self.up = torch.nn.ModuleList([FastChebConv(inner, outer, 4), FastChebConv(outer, 3, 4)])
         self.pools = torch.nn.ModuleList([PermutedAvgPool(4), PermutedAvgPool(4)])
         self.unpool = PermutedUnpool(4)
+        for lin in self.up[-1].lins:  # It starts from an output of 0, not from noise.
+            torch.nn.init.zeros_(lin.weight)
 
     def forward(self, g):
         x, skips = g.x, []
@@ -68,10 +70,10 @@ clean = torch.sin(mesh.pos @ (1.5 * torch.randn(600, 3, 3)) + 6.3 * torch.rand(6
 noisy = clean + 0.3 * torch.randn_like(clean)
 dataset = GraphSignalDataset(mesh, noisy, clean, pre_transform=GraclusCoarsen(4, compact=True))
 model = Autoencoder()
-optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
 
 for _ in range(options.epochs):
-    for batch in SignalLoader(dataset[:500], batch_size=20, shuffle=True):
+    for batch in SignalLoader(dataset[:500], batch_size=10, shuffle=True):
         optimizer.zero_grad()
         error(model(batch), batch).backward()
         optimizer.step()

@@ -64,6 +64,11 @@ _NEWS_BEST = _with(
     _NEWS,
     "our most accurate ChebNet on 20NEWS",
     data_settings={"embedding": "skipgram", "weighting": "tfidf"},
+    rate=1.5e-3,
+    conv_rate=2e-4,  # Filters that learn faster overfit.
+    one_cycle=True,
+    input_dropout=0.5,
+    epochs=8,
 )
 
 # With the authors' initialisation, the first steps at this rate can kill every ReLU.

@@ -1,5 +1,13 @@
 """ChebNet (Defferrard, Bresson and Vandergheynst, 2016) for PyTorch Geometric."""
 
+import warnings
+
+import torch  # noqa: F401 (first, so that the warning filters that it sets are kept)
+
+with warnings.catch_warnings():  # PyG's own import warns of this, and no user can act on it.
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    import torch_geometric  # noqa: F401
+
 from .datasets import GraphSignalDataset, MNISTGrid, News20Graph, SignalLoader, TextGraphDataset
 from .graph import coarse_graph, drop_fake, from_tree_order, gaussian_knn_graph, to_tree_order
 from .nn import (

@@ -183,9 +183,9 @@ before = set(sys.modules)
 import pyg_cheb_coarsen
 assert not {"numba", "gensim", "matplotlib", "sklearn"} & (set(sys.modules) - before)
 """
-    result = run_python("-c", code)
-    assert result.stdout == ""
-    assert "pyg_cheb_coarsen" not in result.stderr
+    run_python("-c", code)
+    result = run_python("-c", "import pyg_cheb_coarsen")
+    assert result.stdout + result.stderr == ""
 
 
 def test_kernels_run_with_nowhere_to_cache_them():

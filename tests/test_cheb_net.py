@@ -101,7 +101,7 @@ def test_damaged_and_foreign_files(tmp_path):
 
 
 def test_replaced_layers(tmp_path):
-    model, x = ChebNet(pixel_graph(4), 1, 2), torch.randn(3, 16, 1)
+    model, x = ChebNet(pixel_graph(4), 1, 2), torch.randn(5, 16, 1)
     model.lins[0] = torch.nn.Linear(16 * 32, 5)
     model.save(tmp_path / "model.pt")
     assert torch.equal(ChebNet.load(tmp_path / "model.pt")(x), model(x))
@@ -113,7 +113,7 @@ def test_replaced_layers(tmp_path):
 
 
 def test_pruned_weights_keep_training(tmp_path):
-    model, x = ChebNet(pixel_graph(4), 1, 2), torch.randn(3, 16, 1)
+    model, x = ChebNet(pixel_graph(4), 1, 2), torch.randn(5, 16, 1)
     for lin in (model.lins[0], model.convs[0].lins[1]):
         prune.l1_unstructured(lin, "weight", 0.5)
     for _ in range(2):

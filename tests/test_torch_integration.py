@@ -92,7 +92,7 @@ def test_second_derivatives_of_the_layer(channels, learned_edges):
 
 @nets
 def test_second_derivatives_of_the_model(settings):
-    model, x = ChebNet(pixel_graph(3, k=3), 1, 2, **settings).double(), leaf(2, 9, 1).detach()
+    model, x = ChebNet(pixel_graph(3, k=3), 1, 2, **settings).double(), leaf(4, 9, 1).detach()
     names = dict(model.named_parameters())
 
     def function(*parameters):

@@ -2,40 +2,52 @@
 
 from typing import Any
 
+import numpy as np
+
 from .buffers import CACHE_LINE, Array
 from .jit import helper
 from .memory import address, copy
 from .planes import ROW_BYTES
-from .simd import REGISTER_BYTES, fma, keep_rolled, length, load, prefetch, store, zeros
+from .simd import (
+    REGISTER_BYTES,
+    fma,
+    keep_rolled,
+    length,
+    load,
+    prefetch,
+    size_in_bytes,
+    store,
+    zeros,
+)
 from .team import Worker, parallel, share, wait_for_team
 
 _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
 _ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows still in cache.
-_CACHED_BYTES = 6 << 20  # In larger planes, waiting for memory costs more than asking ahead.
+_CACHED_BYTES = 1 << 19  # In larger planes, waiting for memory costs more than asking ahead.
 _ENTRIES_AHEAD = 48
 
 
 @helper
-def _fetch(like: Any, plane: Array, row: int, column: int) -> None:
-    start = address(plane) + row * plane.strides[0] + column * plane.itemsize
-    for offset in range(0, length(like) * plane.itemsize, CACHE_LINE):
-        prefetch(start + offset)
-
-
-@helper
 def _step_columns(zero: Any, matrix: Any, step: Any, start: int, stop: int, column: int) -> None:
+    # Indices are unsigned throughout, or numba would test each for being negative.
     pointers, neighbors, values = matrix
     target, source, earlier, scale, subtract, accumulate = step
-    count, last_entry = length(zero), len(neighbors) - 1
+    count, one, entry = length(zero), np.uintp(1), np.uintp(pointers[start])
+    first_column = address(source) + column * source.itemsize
     is_large = len(source) * source.strides[0] > _CACHED_BYTES
-    for row in range(max(start, 0), stop):  # Known to be positive, it needs no wrapping.
-        product = zero
-        for entry in range(pointers[row], pointers[row + 1]):
+    fetch_until = np.uintp(max(len(neighbors) - _ENTRIES_AHEAD, 0) if is_large else 0)
+    for row in range(np.uintp(start), np.uintp(stop)):
+        product, end = zero, pointers[row + one]
+        while entry < end:
             keep_rolled()
-            if is_large:
-                _fetch(zero, source, neighbors[min(entry + _ENTRIES_AHEAD, last_entry)], column)
+            if entry < fetch_until:
+                ahead = (
+                    first_column + neighbors[entry + np.uintp(_ENTRIES_AHEAD)] * source.strides[0]
+                )
+                for offset in range(0, size_in_bytes(zero), CACHE_LINE):
+                    prefetch(ahead + offset)
             neighbor = load(zero, source, neighbors[entry], column, count)
-            product = fma(values[entry], neighbor, product)
+            product, entry = fma(values[entry], neighbor, product), entry + one
         rest = load(zero, target, row, column, count) if accumulate else zero
         if subtract:
             rest = fma(-1, load(zero, earlier, row, column, count), rest)

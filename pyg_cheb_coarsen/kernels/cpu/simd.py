@@ -111,6 +111,12 @@ def length(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def size_in_bytes(_: Any, vector: Any) -> Any:
+    nbytes = vector.itemsize * vector.lanes * vector.registers
+    return types.intp(vector), lambda *_: cgutils.intp_t(nbytes)
+
+
+@intrinsic
 def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> Any:
     """``matrix[row, column:column + count]``, whose items are adjacent.
 

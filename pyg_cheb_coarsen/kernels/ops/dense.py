@@ -9,13 +9,14 @@ from torch import Tensor
 from .bridge import as_array, is_compiled
 from .operator import operator
 
+MIN_ROWS = 4  # With fewer, reading the weights is all the cost, and the kernels only add to it.
 _MIN_WORK = 1 << 22  # Below this many multiply-adds, calling a kernel costs more than it saves.
 
 
 def dense(x: Tensor, weight: Tensor) -> Tensor:
     """``x @ weight.T`` for a few long rows ``x``, compiled where that pays."""
     fits = is_compiled(x, weight) and weight.shape[1:] == (x.size(1),)
-    if fits and x.size(0) * weight.numel() >= _MIN_WORK:
+    if fits and x.size(0) >= MIN_ROWS and x.size(0) * weight.numel() >= _MIN_WORK:
         return _dense(x, weight)
     return F.linear(x, weight)
 

@@ -18,7 +18,7 @@ from .bridge import (
     portable_grads,
 )
 from .conv import conv, fits_kernel
-from .dense import dense
+from .dense import MIN_ROWS, dense
 from .operator import operator
 
 
@@ -29,6 +29,7 @@ def readout(
     orders, out_channels, in_channels = filters.shape
     if (
         orders * in_channels <= out_channels
+        and x.size(0) >= MIN_ROWS
         and fits_kernel(x, filters, bias, matrix)
         and is_compiled(x, weight)
         and weight.shape[1:] == (x.size(1) * out_channels,)

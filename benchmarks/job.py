@@ -20,7 +20,7 @@ start = time.perf_counter()
 from pyg_cheb_coarsen import FastChebConv
 imported = time.perf_counter()
 x = torch.ones(2, 2, requires_grad=True)
-FastChebConv(2, 4, K=3)(x, torch.tensor([[0], [1]])).sum().backward()
+FastChebConv(2, 4, K=3)(x, torch.tensor([[0, 1], [1, 0]])).sum().backward()
 print(imported - start, time.perf_counter() - start)
 """
 

@@ -59,6 +59,7 @@ def test_the_vocabulary_follows_a_pre_transform_that_drops_nodes():
     dataset = TextGraphDataset(*corpus(10), k=3, pre_transform=Compose(steps))
     word = next(filter(None, dataset.vocabulary))
     assert signals(dataset.encode([word]))[0].tolist() == [w == word for w in dataset.vocabulary]
+    assert dataset.encode([]).graph.num_nodes == len(dataset.vocabulary)
 
 
 def test_another_process_classifies_new_text(tmp_path):

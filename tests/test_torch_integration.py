@@ -128,6 +128,11 @@ def test_modes_and_copies(settings):
     torch.testing.assert_close(out.float(), expected.clone(), atol=0.05, rtol=0.05)
 
 
+def test_outputs_can_be_edited_in_place():
+    conv, edge_index, x = FastChebConv(2, 3, 3).double(), path(5).edge_index, leaf(5, 2)
+    assert_same_function(conv(x, edge_index).relu_(), conv(x, edge_index).relu(), [x])
+
+
 def step(model, x):
     out = model(x)
     return out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))

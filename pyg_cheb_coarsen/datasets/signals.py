@@ -90,12 +90,8 @@ class Signals:
             x = scipy.sparse.csr_array(x, dtype=torch.empty(0).numpy().dtype)
             values = torch.from_numpy(x.data)
         else:
-            x = _as_tensor("x", x)
-            x = (
-                x.to_dense()
-                if x.is_floating_point()
-                else x.to_dense().to(torch.get_default_dtype())
-            )
+            x = _as_tensor("x", x).to_dense()
+            x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
             values = x = x.unsqueeze(2) if x.dim() == 2 else x
         if x.ndim not in (2, 3) or x.shape[1] != num_nodes:
             found = f"{x.shape[1]} values a signal" if x.ndim in (2, 3) else f"{x.ndim} axes"
@@ -180,11 +176,10 @@ class Signals:
 
     def blank(self) -> "Signals":
         """One signal of zeros, for finding out what a transform does to the graph."""
-        x = np.zeros((1, *self.x.shape[1:]), self.x.dtype) if self.is_sparse else None
-        x = self.x.new_zeros(1, *self.x.shape[1:]) if x is None else scipy.sparse.csr_array(x)
-        return replace(
-            self, x=x, y=None if self.y is None else self.y.new_zeros(1, *self.y.shape[1:])
-        )
+        shape = (1, *self.x.shape[1:])
+        x = type(self.x)(shape, dtype=self.x.dtype) if self.is_sparse else self.x.new_zeros(shape)
+        y = None if self.y is None else self.y.new_zeros(1, *self.y.shape[1:])
+        return replace(self, x=x, y=y)
 
     def _transformed_one_by_one(self, step: Transform, remedy: str) -> "Signals":
         source = replace(self if len(self) else self.blank(), graph=self.graph.clone())

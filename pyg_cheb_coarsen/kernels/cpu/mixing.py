@@ -1,7 +1,7 @@
 """The dense half of a polynomial filter: products between planes and the filter's weights.
 
-A block of planes is packed as ``[sample, node, order * channel]`` while it is in cache, so that
-one matrix product covers many orders however few the channels are.
+With few channels, a block of planes is packed as ``[sample, node, order * channel]``, so that one
+matrix product covers many orders. A single order, or a single channel, is such a matrix as it lies.
 """
 
 from typing import Any

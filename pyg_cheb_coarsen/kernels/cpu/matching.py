@@ -24,8 +24,8 @@ def read_symmetric(source: Array, target: Array, weight: Array, num_nodes: int) 
         is_valid &= node >= source[max(edge - 1, 0)] and node != target[edge] and weight[edge] > 0
         pointers[node + 1], neighbors[edge] = edge + 1, target[edge]
         degrees[node] += weight[edge]
-    for node in range(num_nodes):
-        pointers[node + 1] = max(pointers[node + 1], pointers[node])
+    for row in range(num_nodes):  # A node without edges ends where the one before it does.
+        pointers[row + 1] = max(pointers[row + 1], pointers[row])
     reverses = pointers.copy()
     for edge in range(len(source) if is_valid else 0):
         other = neighbors[edge]

@@ -22,7 +22,7 @@ def snippets(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.name)
 def test_snippets_run_without_warnings(page, news_root, tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
     shutil.copytree(news_root, folder / "data/news20")

@@ -153,13 +153,16 @@ RECIPES = {
         epochs=20,
     ),
     "mnist-cnn": _with(_MNIST, "the classical CNN of the same size", model="cnn"),
-    "mnist-random": _with(_MNIST, "mnist on a random graph", random_graph=True),
+    "mnist-random": _with(_MNIST_PAPER, "mnist-paper on a random graph", random_graph=True),
     "mnist-gc10": _GC10,
     **{
         f"{name}-{kind}": _with(
-            recipe, f"{name} with {kind} filters", model_settings={"filter": kind}, rate=0.02
+            recipe, f"{layers} with {kind} filters", model_settings={"filter": kind}, rate=0.02
         )
-        for name, recipe in (("mnist", _MNIST), ("mnist-gc10", _GC10))
+        for name, layers, recipe in (
+            ("mnist", "mnist-paper", _MNIST_PAPER),
+            ("mnist-gc10", "mnist-gc10", _GC10),
+        )
         for kind in ("fourier", "spline")
     },
     "mnist-gc32": _GC32,
@@ -183,9 +186,14 @@ TABLES = {
         "mnist-gc10": 97.48,
         "mnist-fourier": 96.28,
         "mnist-spline": 97.15,
-        "mnist": 99.14,
+        "mnist-paper": 99.14,
     },
-    "5": {"mnist-gc32": 97.40, "mnist-gc32-random": 96.88, "mnist": 99.14, "mnist-random": 95.39},
+    "5": {
+        "mnist-gc32": 97.40,
+        "mnist-gc32-random": 96.88,
+        "mnist-paper": 99.14,
+        "mnist-random": 95.39,
+    },
     "6": {
         "news20-bow": 67.50,
         "news20-prelearned": 66.98,

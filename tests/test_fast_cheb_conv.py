@@ -8,7 +8,7 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import FastChebConv
-from pyg_cheb_coarsen.kernels.cpu import laplacian
+from pyg_cheb_coarsen.kernels.cpu import laplacian, sparse_mixing
 
 
 def pair(*args, dtype=torch.double, **kwargs):
@@ -57,6 +57,58 @@ def test_a_graph_too_large_for_the_cache():
     edge_index, weight = random_edges(20_000, 30_000)
     x = torch.randn(20_000, 33, dtype=torch.double, requires_grad=True)
     assert_equal_layers(pair(33, 34, 3, "rw"), x, edge_index, weight)
+
+
+@pytest.mark.parametrize("team", [1, 2, 3])
+@pytest.mark.parametrize("long_arc", [None, (30_000, 29_000), (39_000, 20_000), (39_999, 0)])
+def test_orders_that_follow_each_other_down_a_long_graph(long_arc, team, threads):
+    threads(team)
+    source = torch.arange(40_000).repeat(2)
+    edge_index = torch.stack([source, source + torch.randint_like(source, -90, 40)])
+    edge_index = edge_index.clamp(0, 39_999)
+    if long_arc:  # The orders must fall further behind, or give up, part of the way down.
+        edge_index[:, 0] = torch.tensor(long_arc)
+    x = torch.randn(2, 40_000, 17, dtype=torch.double, requires_grad=True)
+    assert_equal_layers(pair(17, 18, 4, "rw"), x, edge_index)
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double])
+@pytest.mark.parametrize(
+    ("batch", "nodes", "channels", "K", "team"),
+    [(11, 203, (32, 64), 25, 2), (41, 250, (7, 130), 19, 3), (1, 4001, (70, 83), 3, 1)],
+)
+def test_gradients_that_are_mostly_zeros(
+    batch, nodes, channels, K, team, dtype, threads, monkeypatch
+):
+    threads(team)
+    kernel, directions = sparse_mixing._mix_sparse, set()
+    monkeypatch.setattr(
+        sparse_mixing, "_mix_sparse", lambda *args: (directions.add(args[-1]), kernel(*args))
+    )
+    x = torch.randn(batch, nodes, channels[0], dtype=dtype, requires_grad=True)
+    kept = torch.rand(batch, nodes, channels[1]) < 0.15
+    kept[0, :100], kept[0, 100:200] = True, False
+    edge_index = random_edges(nodes, nodes)[0]
+    edge_index = torch.cat([edge_index, edge_index.flip(0)], dim=1)
+    layers = pair(*channels, K, dtype=dtype)
+    assert_same_function(
+        *(layer(x, edge_index) * kept for layer in layers),
+        *([x, *layer.parameters()] for layer in layers),
+        tolerance=1e-4 if dtype == torch.float else 1e-10,
+    )
+    assert directions == {True, False}
+
+
+@pytest.mark.parametrize("channels", [(8, 9), (9, 8)])
+def test_a_batch_whose_basis_is_too_large_to_keep(channels):
+    x = torch.randn(150, 200, channels[0], dtype=torch.double, requires_grad=channels[0] == 8)
+    edge_index, weight = random_edges(200, 400)
+    layers = pair(*channels, 12, "rw")
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), id):
+        layers[0](x, edge_index, weight)
+    assert max(sizes) == x.numel()
+    assert_equal_layers(layers, x, edge_index, weight)
 
 
 @pytest.mark.parametrize("shape", [(9, 4), (1, 9, 4), (2, 3, 9, 4), (0, 9, 4)])

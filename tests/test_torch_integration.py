@@ -18,6 +18,7 @@ from pyg_cheb_coarsen.datasets.mnist import pixel_graph
 from pyg_cheb_coarsen.graph.adjacency import Adjacency
 from pyg_cheb_coarsen.kernels import ops, portable
 from pyg_cheb_coarsen.kernels.cpu import buffers, team
+from pyg_cheb_coarsen.kernels.ops.bridge import basis_shape
 
 NETS = {
     "fused": {"conv_channels": (6,), "K": 3},
@@ -37,10 +38,11 @@ def directed_matrix(nodes):
 
 def test_opcheck():
     library, matrix, real = torch.ops.pyg_cheb_coarsen, directed_matrix(8), torch.rand(8) > 0.3
+    x, kept = leaf(3, 8, 2), basis_shape(leaf(3, 8, 2), 4)
     for operator, *arguments in (
-        (library.conv, leaf(3, 8, 2), leaf(4, 5, 2), leaf(5), *matrix, True, True),
-        (library.conv, leaf(3, 8, 5), leaf(4, 2, 5), None, *matrix, False, False),
-        (library.readout, leaf(3, 8, 1), leaf(2, 3, 1), leaf(3), leaf(2, 24), *matrix, True),
+        (library.conv, x, leaf(4, 5, 2), leaf(5), *matrix, True, kept),
+        (library.conv, leaf(3, 8, 5), leaf(4, 2, 5), None, *matrix, False, [0]),
+        (library.readout, x, leaf(4, 3, 2), leaf(3), leaf(2, 24), *matrix, True, kept),
         (library.dense, leaf(3, 8), leaf(5, 8)),
         (library.product, leaf(3, 8), leaf(3, 5), True),
         (library.max_pool, leaf(2, 8, 3), real, 2, True),

@@ -25,11 +25,10 @@ _tickets = itertools.count()
 
 def _keep(block: Array) -> None:
     _idle[next(_tickets)] = block
-    total = 0
-    for count, (ticket, kept) in enumerate(reversed(_idle.copy().items())):
-        total += len(kept)
-        if total > _MAX_IDLE_BYTES or count >= _MAX_IDLE_BLOCKS:
-            _idle.pop(ticket, None)
+    while len(idle := _idle.copy()) > _MAX_IDLE_BLOCKS or (
+        sum(map(len, idle.values())) > _MAX_IDLE_BYTES
+    ):
+        _idle.pop(next(iter(idle)), None)
 
 
 def release_idle() -> None:
@@ -69,6 +68,13 @@ def scratch(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     per_line = CACHE_LINE // dtype.itemsize
     pitch = (-(-shape[-1] // per_line) | 1) * per_line
     return empty((*shape[:-1], pitch), dtype)[..., : shape[-1]]
+
+
+def zeroed(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """:func:`scratch` to add to."""
+    array = scratch(shape, dtype)
+    array.fill(0)
+    return array
 
 
 def aligned(array: Array) -> Array:

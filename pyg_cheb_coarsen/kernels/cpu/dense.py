@@ -1,9 +1,9 @@
 """Large dense products."""
 
-from .buffers import Array, aligned, empty, scratch
+from .buffers import Array, aligned, empty, scratch, zeroed
 from .jit import helper
 from .matmul import TILE_ROWS, multiply
-from .memory import copy
+from .memory import copy, transpose
 from .team import Worker, parallel, share, team_size
 
 _BLOCK_COLUMNS = 128
@@ -14,16 +14,13 @@ _PACKED_TILES = 16
 @helper
 def add_block_product(out: Array, features: Array, weight: Array, transposed: Array) -> None:
     """``out += features @ weight.T``, with ``transposed`` as working memory."""
-    for unit in range(weight.shape[0]):
-        for column in range(weight.shape[1]):
-            transposed[column, unit] = weight[unit, column]
+    transpose(transposed, weight)
     multiply(out, features, transposed[: weight.shape[1]], out)
 
 
 def allocate_sums(threads: int, samples: int, weight: Array, columns: int) -> tuple[Array, Array]:
     """Each thread's ``out`` and ``transposed`` for :func:`add_block_product`."""
-    sums = scratch((threads, samples, len(weight)), weight.dtype)
-    sums.fill(0)
+    sums = zeroed((threads, samples, len(weight)), weight.dtype)
     return sums, scratch((threads, columns, len(weight)), weight.dtype)
 
 
@@ -38,7 +35,7 @@ def _wide_product(worker: Worker, x: Array, weight: Array, sums: Array, transpos
 
 @parallel
 def _product(
-    worker: Worker, out: Array, left: Array, right: Array, transpose: bool, packs: Array
+    worker: Worker, out: Array, left: Array, right: Array, flip: bool, packs: Array
 ) -> None:
     """Both factors have a leading axis of 1. Their blocks are packed to stay in cache."""
     left_pack, right_pack = packs[worker.rank, :1], packs[worker.rank, 1:]
@@ -55,21 +52,19 @@ def _product(
             factor = right_pack[0, : part.shape[1], : part.shape[2]]
             for tile in range(first, last, _PACKED_TILES):
                 rows = slice(tile * TILE_ROWS, min(tile + _PACKED_TILES, last) * TILE_ROWS)
-                part = left[:, inner, rows] if transpose else left[:, rows, inner]
+                part = left[:, inner, rows] if flip else left[:, rows, inner]
                 copy(left_pack, part)
                 packed, block = left_pack[0, : part.shape[1], : part.shape[2]], out[rows, columns]
-                multiply(
-                    block, packed.T if transpose else packed, factor, block if start else block[:0]
-                )
+                multiply(block, packed.T if flip else packed, factor, block if start else block[:0])
         task += last - first
 
 
-def product(left: Array, right: Array, transpose: bool) -> Array:
+def product(left: Array, right: Array, flip: bool) -> Array:
     """``left @ right``, or ``left.T @ right``."""
     threads = team_size(left.size * right.shape[1])
-    out = empty((left.shape[transpose], right.shape[1]), left.dtype)
+    out = empty((left.shape[flip], right.shape[1]), left.dtype)
     packs = scratch((threads, 2, _PACK, _PACK), left.dtype)
-    _product(threads, out, left[None], right[None], transpose, packs)
+    _product(threads, out, left[None], right[None], flip, packs)
     return out
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .buffers import CACHE_LINE, Array
 from .jit import helper
 from .memory import address
@@ -29,6 +31,11 @@ def _relu(vector: Any, zero: Any) -> Any:
 
 
 @helper
+def _below(row: Any, distance: int, last: Any) -> Any:
+    return min(row + np.uintp(distance), last)
+
+
+@helper
 def _multiply_panel(
     zero: Any,
     out: Array,
@@ -41,20 +48,22 @@ def _multiply_panel(
     relu: bool,
 ) -> None:
     """``count`` columns of the product, six rows at a time, with the sums held in registers."""
-    last, last_initial = len(out) - 1, len(initial) - 1
     line, last_line = upcoming
-    for row0 in range(0, len(out), TILE_ROWS):
+    last = np.uintp(len(out) - 1)  # Unsigned, or numba would test each row for being negative.
+    for row0 in range(np.uintp(0), np.uintp(len(out)), np.uintp(TILE_ROWS)):
         # Past the end, the last row is computed again: that is cheaper than a second loop.
-        row1, row2, row3 = min(row0 + 1, last), min(row0 + 2, last), min(row0 + 3, last)
-        row4, row5 = min(row0 + 4, last), min(row0 + 5, last)
+        row1, row2, row3 = _below(row0, 1, last), _below(row0, 2, last), _below(row0, 3, last)
+        row4, row5 = _below(row0, 4, last), _below(row0, 5, last)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
-        if last_initial >= 0:
-            sum0 = load(zero, initial, min(row0, last_initial), column, count)
-            sum1 = load(zero, initial, min(row1, last_initial), column, count)
-            sum2 = load(zero, initial, min(row2, last_initial), column, count)
-            sum3 = load(zero, initial, min(row3, last_initial), column, count)
-            sum4 = load(zero, initial, min(row4, last_initial), column, count)
-            sum5 = load(zero, initial, min(row5, last_initial), column, count)
+        if len(initial) == 1:
+            sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = load(zero, initial, 0, column, count)
+        elif len(initial):
+            sum0 = load(zero, initial, row0, column, count)
+            sum1 = load(zero, initial, row1, column, count)
+            sum2 = load(zero, initial, row2, column, count)
+            sum3 = load(zero, initial, row3, column, count)
+            sum4 = load(zero, initial, row4, column, count)
+            sum5 = load(zero, initial, row5, column, count)
         for inner in range(len(right)):
             keep_rolled()
             prefetch(line)

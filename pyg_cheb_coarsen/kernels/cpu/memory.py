@@ -6,7 +6,7 @@ import numpy as np
 
 from .buffers import Array
 from .jit import helper
-from .simd import REGISTER_BYTES, keep_rolled, length, load, store, zeros
+from .simd import REGISTER_BYTES, keep_rolled, length, load, store, transpose_tile, zeros
 
 
 @helper
@@ -39,6 +39,21 @@ def copy(target: Array, source: Array) -> None:
     done = _copy_columns(zeros(source, 16), target, source, done)
     done = _copy_columns(zeros(source, 8), target, source, done)
     _copy_columns(zeros(source, 4), target, source, done)
+
+
+@helper
+def transpose(target: Array, source: Array) -> None:
+    """``target[:] = source.T``. In both, the items of a row are adjacent."""
+    (rows, columns), side = source.shape, REGISTER_BYTES // source.itemsize
+    if min(rows, columns) < side:
+        for row in range(rows):
+            for column in range(columns):
+                keep_rolled()
+                target[column, row] = source[row, column]
+        return
+    for row in range(0, rows, side):
+        for column in range(0, columns, side):  # The last tile overlaps the one before it.
+            transpose_tile(target, source, min(row, rows - side), min(column, columns - side))
 
 
 @helper

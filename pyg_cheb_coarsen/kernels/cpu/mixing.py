@@ -21,24 +21,30 @@ _BLOCK_COLUMNS = 256
 _WIDE_CHANNELS = 24  # From here on, one order alone makes an efficient product.
 
 
-def allocate_blocks(layout: Layout, threads: int, dtype: np.dtype) -> Array:
+def block_nodes(layout: Layout, wide_channels: int) -> int:
+    """How many nodes make a task: more if each is little work, and as evenly as they divide."""
+    most = _BLOCK_NODES * max(_BLOCK_COLUMNS // (layout.orders * layout.pitch + wide_channels), 1)
+    nodes = -(-layout.nodes // -(-layout.nodes // most))
+    return -(-nodes // TILE_ROWS) * TILE_ROWS
+
+
+def allocate_blocks(layout: Layout, threads: int, wide_channels: int, dtype: np.dtype) -> Array:
     """One packing block for each thread."""
     samples = min(max(CACHE_LINE // (layout.channels * dtype.itemsize), 1), layout.group_size)
     is_wide = layout.channels >= _WIDE_CHANNELS
     orders = 1 if is_wide else min(_BLOCK_COLUMNS // layout.channels, layout.orders)
-    nodes = -(-layout.nodes // -(-layout.nodes // _BLOCK_NODES))
-    nodes = -(-nodes // TILE_ROWS) * TILE_ROWS
+    nodes = block_nodes(layout, wide_channels)
     return scratch((threads, samples, nodes, orders * layout.channels), dtype)
 
 
 @helper
-def _count_tasks(by_sample: Array, block: Array) -> int:
+def count_tasks(by_sample: Array, block: Array) -> int:
     groups, _, group_size, nodes, _ = by_sample.shape
     return groups * -(-nodes // block.shape[1]) * -(-group_size // len(block))
 
 
 @helper
-def _locate_task(task: int, by_sample: Array, block: Array, samples: int) -> Any:
+def locate_task(task: int, by_sample: Array, block: Array, samples: int) -> Any:
     """The task's part of the planes, its first sample in the batch, and its nodes."""
     _, _, group_size, nodes, _ = by_sample.shape
     rest, sample_block = divmod(task, -(-group_size // len(block)))
@@ -50,7 +56,7 @@ def _locate_task(task: int, by_sample: Array, block: Array, samples: int) -> Any
 
 
 @helper
-def _add_rows(sums: Array, rank: int, rows: Array) -> None:
+def add_rows(sums: Array, rank: int, rows: Array) -> None:
     zero = zeros(rows, REGISTER_BYTES)
     for column in range(0, rows.shape[1], length(zero)):
         total, count = zero, rows.shape[1] - column
@@ -81,9 +87,9 @@ def collect(
     block = blocks[worker.rank]
     orders, channels = by_sample.shape[1], by_sample.shape[4]
     orders_per_block = block.shape[2] // channels
-    first_task, last_task = share(worker, _count_tasks(by_sample, block))
+    first_task, last_task = share(worker, count_tasks(by_sample, block))
     for task in range(first_task, last_task):
-        part, first_sample, start, stop = _locate_task(task, by_sample, block, samples)
+        part, first_sample, start, stop = locate_task(task, by_sample, block, samples)
         for first_order in range(0, orders, orders_per_block):
             count = min(orders_per_block, orders - first_order)
             low, high = first_order * channels, (first_order + count) * channels
@@ -113,7 +119,7 @@ def collect(
                     rows = partner[first_sample + sample, start:stop]
                     multiply_fused(grad, packed.T, rows, grad, upcoming, False)
         for sample in range(part.shape[1] if len(summed) else 0):
-            _add_rows(sums, worker.rank, summed[first_sample + sample, start:stop])
+            add_rows(sums, worker.rank, summed[first_sample + sample, start:stop])
 
 
 @parallel
@@ -122,9 +128,9 @@ def spread(worker: Worker, by_sample: Array, blocks: Array, signals: Array, weig
     block = blocks[worker.rank]
     orders, channels = by_sample.shape[1], by_sample.shape[4]
     orders_per_block = block.shape[2] // channels
-    first_task, last_task = share(worker, _count_tasks(by_sample, block))
+    first_task, last_task = share(worker, count_tasks(by_sample, block))
     for task in range(first_task, last_task):
-        part, first_sample, start, stop = _locate_task(task, by_sample, block, len(signals))
+        part, first_sample, start, stop = locate_task(task, by_sample, block, len(signals))
         filled = block[: part.shape[1], : stop - start]
         for first_order in range(0, orders, orders_per_block):
             count = min(orders_per_block, orders - first_order)

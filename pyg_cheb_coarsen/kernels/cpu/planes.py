@@ -36,6 +36,10 @@ class Layout(NamedTuple):
     def shape(self) -> tuple[int, int, int, int]:
         return self.groups, self.orders, self.nodes, self.pitch
 
+    @property
+    def group_items(self) -> int:
+        return self.orders * self.nodes * self.pitch
+
     def allocate(self, groups: int, dtype: np.dtype) -> Array:
         return empty((groups, *self.shape[1:]), dtype)
 

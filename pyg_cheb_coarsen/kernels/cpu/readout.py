@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .buffers import Array, aligned, empty, scratch
+from .buffers import Array, aligned, empty, scratch, zeroed
 from .dense import add_block_product, allocate_sums
 from .jit import helper
 from .matmul import multiply, multiply_fused
@@ -38,9 +38,13 @@ def _activate(by_node: Array, start: int, filters: Array, packed: Array, feature
     groups, orders, nodes, group_size, channels = by_node.shape
     count, width = min(len(packed), nodes - start), filters.shape[1]
     for group in range(groups):
-        for order in range(orders):
-            target = packed[:, group * group_size :, order * channels :]
-            copy(target, by_node[group, order, start : start + count])
+        target, source = packed[:, group * group_size :], by_node[group, :, start : start + count]
+        if channels == 1:  # Then it is the samples that are adjacent, in both.
+            for node in range(count):
+                copy(target[node].T[None], source[None, :, node, :, 0])
+        else:
+            for order in range(orders):
+                copy(target[:, :, order * channels :], source[order])
     nothing = address(filters), address(filters)
     for node in range(count):
         columns = features[:, node * width : (node + 1) * width]
@@ -100,9 +104,14 @@ def _prepare(x: Array, basis: Array, filters: Array, bias: Array, weight: Array)
     layout = Layout.of(samples, nodes, channels, orders, x.itemsize)
     threads = team_size(samples * weight.size)
     filters = aligned(np.vstack([filters.swapaxes(1, 2).reshape(-1, width), bias]))
-    step = max(min(_BLOCK_BYTES // (samples * x.itemsize), _BLOCK_COLUMNS) // width, 1)
-    packed = empty((threads, step, layout.groups * layout.group_size, len(filters)), x.dtype)
-    packed.fill(1)
+    columns = min(_BLOCK_BYTES // (samples * x.itemsize), _BLOCK_COLUMNS)
+    step = max(columns // max(width, len(filters)), 1)
+    slots = layout.groups * layout.group_size
+    if channels == 1:
+        packed = empty((threads, step, len(filters), slots), x.dtype).swapaxes(2, 3)
+    else:
+        packed = empty((threads, step, slots, len(filters)), x.dtype)
+    packed[..., -1] = 1
     features = scratch((threads, samples, step * width), x.dtype)
     return threads, layout.by_sample(basis).swapaxes(2, 3), filters, packed, features
 
@@ -121,8 +130,7 @@ def backward(
     """The gradients of ``filters``, ``bias`` and ``weight``."""
     orders, width, channels = filters.shape
     threads, *shared, features = _prepare(x, basis, filters, bias, weight)
-    filter_grads = scratch((threads, orders * channels + 1, width), x.dtype)
-    filter_grads.fill(0)
+    filter_grads = zeroed((threads, orders * channels + 1, width), x.dtype)
     weight_grad, feature_grads = empty(weight.shape, x.dtype), scratch(features.shape, x.dtype)
     _readout_backward(
         threads, *shared, features, weight, grad, filter_grads, weight_grad, feature_grads

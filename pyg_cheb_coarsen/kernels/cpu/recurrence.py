@@ -1,4 +1,8 @@
-"""The sparse half of a polynomial filter: the three-term recurrence and Clenshaw's sum."""
+"""The sparse half of a polynomial filter: the three-term recurrence and Clenshaw's sum.
+
+On a large graph whose neighbours have nearby numbers, such as a mesh, all orders move down the rows
+together, each a little behind the one that it reads. The matrix then comes from memory only once.
+"""
 
 from typing import Any
 
@@ -6,84 +10,22 @@ import numpy as np
 
 from .buffers import CACHE_LINE, Array
 from .jit import helper
-from .memory import address, copy
-from .planes import ROW_BYTES
-from .simd import (
-    REGISTER_BYTES,
-    fma,
-    keep_rolled,
-    length,
-    load,
-    prefetch,
-    size_in_bytes,
-    store,
-    zeros,
-)
+from .memory import copy, transpose
+from .sparse_product import ROWS_PER_PASS, Matrix, Step, take_step
 from .team import Worker, parallel, share, wait_for_team
 
-_ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
-_ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows still in cache.
-_CACHED_BYTES = 1 << 19  # In larger planes, waiting for memory costs more than asking ahead.
-_ENTRIES_AHEAD = 48
+_CACHED_BYTES = 1 << 19  # Neighbours that lie further apart are worth asking for ahead.
+_SWEEP_BYTES = 1 << 20  # What a thread touches in one order before it turns to the next.
+
+
+def allocate_counters(threads: int, orders: int) -> Array:
+    """For each thread, the rows finished in each order, and then its reach."""
+    return np.empty((threads, orders + CACHE_LINE // 8), np.int64)
 
 
 @helper
-def _step_columns(zero: Any, matrix: Any, step: Any, start: int, stop: int, column: int) -> None:
-    # Indices are unsigned throughout, or numba would test each for being negative.
-    pointers, neighbors, values = matrix
-    target, source, earlier, scale, subtract, accumulate = step
-    count, one, entry = length(zero), np.uintp(1), np.uintp(pointers[start])
-    first_column = address(source) + column * source.itemsize
-    is_large = len(source) * source.strides[0] > _CACHED_BYTES
-    fetch_until = np.uintp(max(len(neighbors) - _ENTRIES_AHEAD, 0) if is_large else 0)
-    for row in range(np.uintp(start), np.uintp(stop)):
-        product, end = zero, pointers[row + one]
-        while entry < end:
-            keep_rolled()
-            if entry < fetch_until:
-                ahead = (
-                    first_column + neighbors[entry + np.uintp(_ENTRIES_AHEAD)] * source.strides[0]
-                )
-                for offset in range(0, size_in_bytes(zero), CACHE_LINE):
-                    prefetch(ahead + offset)
-            neighbor = load(zero, source, neighbors[entry], column, count)
-            product, entry = fma(values[entry], neighbor, product), entry + one
-        rest = load(zero, target, row, column, count) if accumulate else zero
-        if subtract:
-            rest = fma(-1, load(zero, earlier, row, column, count), rest)
-        store(fma(scale, product, rest), target, row, column, count)
-
-
-@helper
-def _step(matrix: Any, step: Any, first: int, last: int) -> None:
-    """``target = scale * matrix @ source [- earlier] [+ target]`` on rows ``first:last``."""
-    target = step[0]
-    for start in range(first, last, _ROWS_PER_PASS):
-        stop = min(start + _ROWS_PER_PASS, last)
-        for column in range(0, target.shape[1], ROW_BYTES // target.itemsize):
-            nbytes = (target.shape[1] - column) * target.itemsize
-            if nbytes >= _FOUR:
-                _step_columns(zeros(target, _FOUR), matrix, step, start, stop, column)
-            elif nbytes == _THREE:
-                _step_columns(zeros(target, _THREE), matrix, step, start, stop, column)
-            elif nbytes == _TWO:
-                _step_columns(zeros(target, _TWO), matrix, step, start, stop, column)
-            elif nbytes == _ONE:
-                _step_columns(zeros(target, _ONE), matrix, step, start, stop, column)
-            elif nbytes == 32:
-                _step_columns(zeros(target, 32), matrix, step, start, stop, column)
-            elif nbytes == 16:
-                _step_columns(zeros(target, 16), matrix, step, start, stop, column)
-            elif nbytes == 8:
-                _step_columns(zeros(target, 8), matrix, step, start, stop, column)
-            else:
-                _step_columns(zeros(target, 4), matrix, step, start, stop, column)
-
-
-@helper
-def _row_at(pointers: Array, work: int) -> int:
+def _row_at(pointers: Array, low: int, high: int, work: int) -> int:
     """The first row that has ``work`` before it, if each row and each entry counts as 1."""
-    low, high = 0, len(pointers) - 1
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if pointers[middle] + middle < work else (low, middle)
@@ -91,12 +33,64 @@ def _row_at(pointers: Array, work: int) -> int:
 
 
 @helper
-def _move_signals(by_sample: Array, signals: Array, first: int, last: int, inward: bool) -> None:
-    for start in range(first, last, _ROWS_PER_PASS):
-        stop = min(start + _ROWS_PER_PASS, last)
+def _share_rows(worker: Worker, pointers: Array, start: int, stop: int) -> tuple[int, int]:
+    """The worker's part of ``start:stop``. Rows are shared by their entries, because of hubs."""
+    if worker.team_size == 1:
+        return start, stop
+    before = pointers[start] + start
+    low, high = share(worker, pointers[stop] + stop - before)
+    return (
+        _row_at(pointers, start, stop, before + low),
+        _row_at(pointers, start, stop, before + high),
+    )
+
+
+@helper
+def _team_reach(worker: Worker, matrix: Matrix, reaches: Array, start: int, stop: int) -> int:
+    """A bound on how many rows past its own a row of ``start:stop`` reads."""
+    pointers, neighbors, _ = matrix
+    first, last = _share_rows(worker, pointers, start, stop)
+    reach = 0
+    for row in range(first, last, ROWS_PER_PASS):
+        furthest: Any = np.uint32(0)
+        for entry in range(pointers[row], pointers[min(row + ROWS_PER_PASS, last)]):
+            furthest = max(furthest, neighbors[entry])
+        reach = max(reach, furthest - row)
+    reaches[worker.rank] = reach
+    wait_for_team(worker)
+    for other in reaches[: worker.team_size]:
+        reach = max(reach, other)
+    return reach
+
+
+@helper
+def _move_signals(
+    plane: Array, by_sample: Array, signals: Array, first: int, last: int, inward: bool
+) -> None:
+    for start in range(first, last, ROWS_PER_PASS):
+        stop = min(start + ROWS_PER_PASS, last)
+        for padding in range(len(signals) * signals.shape[2], plane.shape[1] if inward else 0):
+            for row in range(start, stop):
+                plane[row, padding] = 0
         inside, outside = by_sample[: len(signals), start:stop], signals[:, start:stop]
-        target, source = (inside, outside) if inward else (outside, inside)
-        copy(target, source)
+        if signals.shape[2] > 1:
+            copy(inside if inward else outside, outside if inward else inside)
+        else:
+            by_node, rows = inside[:, :, 0].T, outside[:, :, 0]
+            transpose(by_node if inward else rows, rows if inward else by_node)
+
+
+@helper
+def _describe_step(
+    plane: Array, done: int, chebyshev: bool, expand: bool, is_scattered: bool
+) -> Step:
+    """The step that follows ``done`` finished orders."""
+    order, direction = (done, -1) if expand else (len(plane) - 1 - done, 1)
+    source, subtract = order + direction, chebyshev and done > 1
+    earlier = source + direction if subtract else source
+    scale = 2 if chebyshev and max(order, source) > 1 else 1
+    planes = plane[order], plane[source], plane[earlier]
+    return Step(*planes, scale, subtract, not expand, is_scattered)
 
 
 @parallel
@@ -105,9 +99,8 @@ def recur(
     planes: Array,
     by_sample: Array,
     signals: Array,
-    pointers: Array,
-    neighbors: Array,
-    values: Array,
+    matrix: Matrix,
+    counters: Array,
     chebyshev: bool,
     expand: bool,
 ) -> None:
@@ -116,32 +109,38 @@ def recur(
     The adjoint is Clenshaw's sum: ``signals = Σ T_k(matrix) @ planes[:, k]``, which overwrites
     ``planes``. ``T_k`` is Chebyshev's polynomial or else the k-th power.
     """
-    matrix = (pointers, neighbors, values)
+    pointers, neighbors, _ = matrix
     groups, orders, nodes, pitch = planes.shape
-    group_size = by_sample.shape[2]
+    group_size, row_bytes = by_sample.shape[2], pitch * planes.itemsize
+    finished, reaches = counters[worker.rank], counters[:, orders]
+    first_group, last_group = 0, groups
     if groups % worker.team_size == 0:  # A group of one's own needs no waiting.
-        (first_group, last_group), first, last = share(worker, groups), 0, nodes
-        worker = Worker(0, 1, 0)
-    else:  # Rows are shared by their entries, because of hubs.
-        first_group, last_group = 0, groups
-        work_before, work_after = share(worker, len(neighbors) + nodes)
-        first, last = _row_at(pointers, work_before), _row_at(pointers, work_after)
+        first_group, last_group = share(worker, groups)
+        worker, reaches = Worker(0, 1, 0), reaches[worker.rank :]
+    touched_per_row = 3 * row_bytes + 8 * len(neighbors) // nodes
+    stride = max(_SWEEP_BYTES // touched_per_row, ROWS_PER_PASS) * worker.team_size
 
     for group in range(first_group, last_group):
         plane = planes[group]
         members = signals[group * group_size : (group + 1) * group_size]
-        if expand:
-            for row in range(first, last):
-                for column in range(len(members) * signals.shape[2], pitch):
-                    plane[0, row, column] = 0
-            _move_signals(by_sample[group, 0], members, first, last, expand)
-        for done in range(1, orders):
+        for order in range(orders):
+            finished[order] = 0
+        front, lag = 0, 0 if nodes > 4 * stride else nodes
+        while front < nodes:
+            start, front = front, min(front + stride, nodes)
+            if lag < nodes:
+                lag = max(lag, _team_reach(worker, matrix, reaches, start, front))
+            if lag > 4 * stride or lag == nodes:  # Each order takes all the rows that are left.
+                front = nodes
+            for done in range(orders):
+                stop = nodes if front == nodes else max(front - done * lag, finished[done])
+                first, last = _share_rows(worker, pointers, finished[done], stop)
+                finished[done] = stop
+                if done:
+                    wait_for_team(worker)
+                    is_scattered = lag * row_bytes > _CACHED_BYTES
+                    step = _describe_step(plane, done, chebyshev, expand, is_scattered)
+                    take_step(matrix, step, first, last)
+                if done == (0 if expand else orders - 1):
+                    _move_signals(plane[0], by_sample[group, 0], members, first, last, expand)
             wait_for_team(worker)
-            order, direction = (done, -1) if expand else (orders - 1 - done, 1)
-            source, subtract = order + direction, chebyshev and done > 1
-            earlier = source + direction if subtract else source
-            scale = 2 if chebyshev and max(order, source) > 1 else 1
-            step = (plane[order], plane[source], plane[earlier], scale, subtract, not expand)
-            _step(matrix, step, first, last)
-        if not expand:
-            _move_signals(by_sample[group, 0], members, first, last, expand)

@@ -53,11 +53,11 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, blank, ir.VectorType(_INT, lanes)(None))
 
 
-def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
-    """Where each register of ``args[0]`` lies, if it starts at ``args[1][args[2], args[3]]``."""
-    vector, matrix_type = signature.args[:2]
-    matrix = context.make_array(matrix_type)(context, builder, args[1])
-    row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (2, 3))
+def _addresses(
+    context: Any, builder: Any, vector: Vector, matrix_type: Any, matrix: Any, row: Any, column: Any
+) -> list[Any]:
+    """Where each register of ``vector`` lies, if it starts at ``matrix[row, column]``."""
+    matrix = context.make_array(matrix_type)(context, builder, matrix)
     offset = builder.mul(row, builder.extract_value(matrix.strides, 0))
     row_start = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [offset])
     start = builder.gep(builder.bitcast(row_start, matrix.data.type), [column])
@@ -124,7 +124,7 @@ def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> A
     """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        *leading, last = _addresses(context, builder, signature, args)
+        *leading, last = _addresses(context, builder, like, matrix, *args[1:4])
         align, blank = _INT(like.itemsize), like.register(None)
         tail = cgutils.alloca_once(builder, like.register)
         _access_last_register(
@@ -139,7 +139,7 @@ def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> A
         registers = [builder.load(address, align=like.itemsize) for address in leading]
         return cgutils.pack_array(builder, [*registers, builder.load(tail)])
 
-    return like(like, matrix, row, column, types.intp), codegen
+    return like(like, matrix, types.intp, types.intp, types.intp), codegen
 
 
 @intrinsic
@@ -147,7 +147,7 @@ def store(_: Any, vector: Any, matrix: Any, row: Any, column: Any, count: Any) -
     """The reverse of :func:`load`."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        *leading, last = _addresses(context, builder, signature, args)
+        *leading, last = _addresses(context, builder, vector, matrix, *args[1:4])
         for index, address in enumerate(leading):
             builder.store(builder.extract_value(args[0], index), address, align=vector.itemsize)
         tail, align = builder.extract_value(args[0], len(leading)), _INT(vector.itemsize)
@@ -161,7 +161,30 @@ def store(_: Any, vector: Any, matrix: Any, row: Any, column: Any, count: Any) -
             ),
         )
 
-    return types.void(vector, matrix, row, column, types.intp), codegen
+    return types.void(vector, matrix, types.intp, types.intp, types.intp), codegen
+
+
+@intrinsic
+def transpose_tile(_: Any, target: Any, source: Any, row: Any, column: Any) -> Any:
+    """Mirror the square at ``source[row, column]``, a register wide, to ``target[column, row]``."""
+    vector = Vector(source.dtype, REGISTER_BYTES)
+    side, align = vector.lanes, vector.itemsize
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def rows(kind: Any, matrix: Any, top: Any, left: Any) -> list[Any]:
+            places = (builder.add(top, top.type(index)) for index in range(side))
+            return [_addresses(context, builder, vector, kind, matrix, i, left)[0] for i in places]
+
+        lines = [builder.load(line, align=align) for line in rows(source, *args[1:])]
+        zipped = [lane + offset for lane in range(side) for offset in (0, side)]
+        halves = [ir.VectorType(_INT, side)(half) for half in (zipped[:side], zipped[side:])]
+        for _ in range(side.bit_length() - 1):  # So many perfect shuffles swap rows and columns.
+            pairs = zip(lines, lines[side // 2 :], strict=False)
+            lines = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+        for line, place in zip(lines, rows(target, args[0], args[3], args[2]), strict=True):
+            builder.store(line, place, align=align)
+
+    return types.void(target, source, types.intp, types.intp), codegen
 
 
 @intrinsic

@@ -44,11 +44,12 @@ def as_csr(pointers: Tensor, neighbors: Tensor, values: Tensor, side: int) -> An
     return *unsigned, as_array(values)[side]
 
 
-def fake_basis(x: Tensor, orders: int) -> Tensor:
+def basis_shape(x: Tensor, orders: int) -> list[int]:
+    """Operators take this as an argument, or torch's cache of compiled models would miss it."""
     from ..cpu.planes import Layout
 
     samples, nodes, channels = x.shape
-    return x.new_empty(Layout.of(samples, nodes, channels, orders, x.element_size()).shape)
+    return list(Layout.of(samples, nodes, channels, orders, x.element_size()).shape)
 
 
 def portable_grads(

@@ -1,5 +1,6 @@
 """The polynomial filter."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -12,12 +13,17 @@ from .bridge import (
     as_array,
     as_csr,
     as_tensors,
-    fake_basis,
+    basis_shape,
     is_compiled,
     needs_grad,
     portable_grads,
 )
 from .operator import operator
+
+# Computing a basis again, group by group in cache, is quicker than its trip to memory and back.
+_CACHED_GROUP_BYTES = 2 << 20
+_CACHED_BASIS_BYTES = 16 << 20
+_LOW_DEGREE = 24
 
 
 def fits_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix) -> bool:
@@ -35,10 +41,24 @@ def conv(
     """:func:`portable.conv`, compiled where it can be."""
     if not fits_kernel(x, weight, bias, matrix):
         return portable.conv(x, weight, bias, matrix, chebyshev)
-    # The basis of the output's gradient serves too, and is free if it is needed for x's gradient.
-    _, out_channels, in_channels = weight.shape
-    is_narrower = in_channels < out_channels if needs_grad(x) else in_channels <= out_channels
-    return _forward(x, weight, bias, *matrix, chebyshev, needs_grad(weight) and is_narrower)[0]
+    return _forward(x, weight, bias, *matrix, chebyshev, _shape_to_keep(x, weight, matrix))[0]
+
+
+def _shape_to_keep(x: Tensor, weight: Tensor, matrix: SparseMatrix) -> list[int]:
+    """The shape of the basis of ``x``, or ``[0]`` if the backward pass is better off without it."""
+    orders, out_channels, in_channels = weight.shape
+    # The basis of the output's gradient serves too. It is free if x's gradient needs it, and
+    # otherwise a second sparse pass.
+    if not needs_grad(weight) or in_channels >= out_channels * (1 if needs_grad(x) else 2):
+        return [0]
+    shape = basis_shape(x, orders)
+    group_bytes = math.prod(shape[1:]) * x.element_size()
+    is_cheaper_to_redo = (
+        group_bytes <= _CACHED_GROUP_BYTES
+        and shape[0] * group_bytes > _CACHED_BASIS_BYTES
+        and matrix.values.size(1) <= _LOW_DEGREE * x.size(1)
+    )
+    return [0] if is_cheaper_to_redo else shape
 
 
 @operator("conv")
@@ -50,19 +70,17 @@ def _forward(
     neighbors: Tensor,
     values: Tensor,
     chebyshev: bool,
-    keep_basis: bool,
+    kept_shape: list[int],
 ) -> tuple[Tensor, Tensor]:
     from ..cpu import conv
 
     arrays = as_array(x), as_array(weight), as_array(bias), as_csr(pointers, neighbors, values, 0)
-    return as_tensors(x, conv.forward(*arrays, chebyshev, keep_basis))
+    return as_tensors(x, conv.forward(*arrays, chebyshev, len(kept_shape) > 1))
 
 
 @_forward.register_fake
 def _(x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    keep_basis = rest[-1]
-    basis = fake_basis(x, weight.size(0)) if keep_basis else x.new_empty(0)
-    return x.new_empty(*x.shape[:2], weight.size(1)), basis
+    return x.new_empty(*x.shape[:2], weight.size(1)), x.new_empty(rest[-1])
 
 
 @operator("conv_backward")
@@ -81,8 +99,8 @@ def _backward(
     from ..cpu import conv
 
     arrays = as_array(grad), as_array(x), as_array(weight), as_array(basis)
-    transpose = as_csr(pointers, neighbors, values, 1)
-    return as_tensors(x, conv.backward(*arrays, transpose, chebyshev, need_x, need_weight))
+    matrix, transpose = (as_csr(pointers, neighbors, values, side) for side in (0, 1))
+    return as_tensors(x, conv.backward(*arrays, matrix, transpose, chebyshev, need_x, need_weight))
 
 
 @_backward.register_fake
@@ -93,8 +111,8 @@ def _(grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    *tensors, ctx.chebyshev, keep_basis = inputs
-    ctx.save_for_backward(output[1] if keep_basis else None, *tensors)
+    *tensors, ctx.chebyshev, kept_shape = inputs
+    ctx.save_for_backward(output[1] if len(kept_shape) > 1 else None, *tensors)
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
 

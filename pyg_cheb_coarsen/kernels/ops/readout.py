@@ -12,7 +12,7 @@ from .bridge import (
     as_array,
     as_csr,
     as_tensors,
-    fake_basis,
+    basis_shape,
     is_compiled,
     needs_grad,
     portable_grads,
@@ -21,21 +21,23 @@ from .conv import conv, fits_kernel
 from .dense import MIN_ROWS, dense
 from .operator import operator
 
+_CHEAP_DEPTH = 32  # So few orders times channels are quicker to mix twice than to store the result.
+
 
 def readout(
     x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, matrix: SparseMatrix, chebyshev: bool
 ) -> Tensor:
-    """:func:`portable.readout`, fused where keeping the basis beats keeping the activation."""
+    """:func:`portable.readout`, fused where computing the activation twice beats keeping it."""
     orders, out_channels, in_channels = filters.shape
     if (
-        orders * in_channels <= out_channels
+        orders * in_channels <= max(out_channels, _CHEAP_DEPTH)
         and x.size(0) >= MIN_ROWS
         and fits_kernel(x, filters, bias, matrix)
         and is_compiled(x, weight)
         and weight.shape[1:] == (x.size(1) * out_channels,)
         and not needs_grad(x)
     ):
-        return _forward(x, filters, bias, weight, *matrix, chebyshev)[0]
+        return _forward(x, filters, bias, weight, *matrix, chebyshev, basis_shape(x, orders))[0]
     return dense(conv(x, filters, bias, matrix, chebyshev).relu().flatten(1), weight)
 
 
@@ -49,6 +51,7 @@ def _forward(
     neighbors: Tensor,
     values: Tensor,
     chebyshev: bool,
+    kept_shape: list[int],
 ) -> tuple[Tensor, Tensor]:
     from ..cpu import conv, readout
 
@@ -59,8 +62,10 @@ def _forward(
 
 
 @_forward.register_fake
-def _(x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.size(0), weight.size(0)), fake_basis(x, filters.size(0))
+def _(
+    x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.size(0), weight.size(0)), x.new_empty(rest[-1])
 
 
 @operator("readout_backward")
@@ -78,7 +83,7 @@ def _(grad: Tensor, x: Tensor, basis: Tensor, *parameters: Tensor) -> tuple[Tens
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    *tensors, ctx.chebyshev = inputs
+    *tensors, ctx.chebyshev, _ = inputs
     ctx.save_for_backward(output[1], *tensors)
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
@@ -92,7 +97,7 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
         grads = portable_grads(twin, (filters, bias, weight), grad)
     elif grad is not None:
         grads = list(_backward(grad, x, basis, filters, bias, weight))
-    return None, *grads, *[None] * 4
+    return None, *grads, *[None] * 5
 
 
 _forward.register_autograd(_differentiate, setup_context=_save)

@@ -1,0 +1,122 @@
+"""The products of ``mixing.py``, for signals that are mostly zeros.
+
+At most a quarter of the gradient that a max pool by 4 passes back is left. Each block of it is put
+in CSR form, and the sparse product takes the place of the dense one.
+"""
+
+import numpy as np
+
+from .buffers import CACHE_LINE, Array, scratch, zeroed
+from .jit import helper
+from .memory import copy
+from .mixing import add_rows, block_nodes, count_tasks, locate_task
+from .planes import ROW_BYTES, Layout
+from .sparse_product import Matrix, Step, take_step
+from .team import Worker, parallel, share
+
+_MAX_DENSITY = 0.3
+_MIN_DEPTH = 128  # Orders times channels: what each entry must meet to repay its listing.
+_MIN_CHANNELS = 16
+_MIN_WORK = 1 << 26  # In multiply-adds.
+_SAMPLED_ROWS = 127
+
+
+def is_worth_compressing(signals: Array, layout: Layout) -> bool:
+    """A guess from a sample of rows. Either answer gives the right result."""
+    depth, channels = layout.orders * layout.channels, signals.shape[2]
+    if depth < _MIN_DEPTH or channels < _MIN_CHANNELS or depth * signals.size < _MIN_WORK:
+        return False
+    rows = signals.reshape(-1, channels)
+    sample = rows[:: len(rows) // _SAMPLED_ROWS | 1]
+    return np.count_nonzero(sample) < _MAX_DENSITY * sample.size
+
+
+@helper
+def _compress(matrix: Matrix, dense: Array) -> None:
+    pointers, columns, values = matrix
+    count = pointers[0] = np.uintp(0)
+    for row in range(len(dense)):
+        for column in range(dense.shape[1]):
+            # A zero is overwritten by the next item: a branch here could not be predicted.
+            value = dense[row, column]
+            columns[count], values[count] = column, value
+            count += np.uintp(value != 0)
+        pointers[row + 1] = count
+
+
+@helper
+def _move_columns(terms: Array, block: Array, low: int, high: int, packing: bool) -> None:
+    """Copy between ``block`` and the columns ``low:high`` of all orders side by side."""
+    channels = terms.shape[3]
+    for order in range(low // channels, -(-high // channels)):
+        first, last = max(low - order * channels, 0), min(high - order * channels, channels)
+        offset = order * channels - low
+        outside = terms[order, :, :, first:last]
+        inside = block[:, :, offset + first : offset + last]
+        copy(inside if packing else outside, outside if packing else inside)
+
+
+@parallel
+def _mix_sparse(
+    worker: Worker,
+    by_sample: Array,
+    signals: Array,
+    weights: Array,
+    sums: Array,
+    blocks: Array,
+    workspace: Matrix,
+    collecting: bool,
+) -> None:
+    rank, (pointers, columns, values) = worker.rank, workspace
+    own = share(worker, len(values))[0]
+    matrix = pointers[own:], columns[own:], values[own:]
+    weight, width = weights[rank if collecting else 0], blocks.shape[3]
+    depth = by_sample.shape[1] * by_sample.shape[4]
+    first_task, last_task = share(worker, count_tasks(by_sample, blocks[rank]))
+    for task in range(first_task, last_task):
+        terms, sample, start, stop = locate_task(task, by_sample, blocks[rank], len(signals))
+        if sample >= len(signals):  # The last group may not be full.
+            continue
+        rows, block = signals[sample, start:stop], blocks[rank, :, : stop - start]
+        _compress(matrix, rows.T if collecting else rows)
+        for low in range(0, depth, width):
+            high, panel = min(low + width, depth), weight[:, low : low + width]
+            packed = block[0, :, : panel.shape[1]]
+            if collecting:
+                _move_columns(terms, block, low, high, collecting)
+            target, source = (panel, packed) if collecting else (packed, panel)
+            step = Step(target, source, source, 1, False, collecting, False)
+            take_step(matrix, step, np.intp(0), len(target))
+            if not collecting:
+                _move_columns(terms, block, low, high, collecting)
+        if collecting:
+            add_rows(sums, rank, rows)
+
+
+class SparseMixer:
+    """Either product, wave by wave, with the memory that it needs."""
+
+    def __init__(
+        self, signals: Array, layout: Layout, threads: int, weight: Array | None = None
+    ) -> None:
+        """With a ``weight``, ``[channel, order * channel]``, it spreads. Otherwise it collects."""
+        channels, dtype = signals.shape[2], signals.dtype
+        self.threads, self.collecting = threads, weight is None
+        self.depth, nodes = layout.orders * layout.channels, block_nodes(layout, channels)
+        whole_lines = self.depth + -self.depth % (CACHE_LINE // dtype.itemsize)
+        self.weights = zeroed((threads if self.collecting else 1, channels, whole_lines), dtype)
+        if weight is not None:
+            self.weights[0, :, : self.depth] = weight
+        self.sums = zeroed((threads, channels), dtype)
+        self.blocks = scratch((threads, 1, nodes, ROW_BYTES // dtype.itemsize), dtype)
+        entries = threads * (nodes + 1) * (channels + 1)
+        self.workspace = tuple(np.empty(entries, kind) for kind in (np.uint32, np.uint32, dtype))
+
+    def __call__(self, by_sample: Array, signals: Array) -> None:
+        """Set ``planes = signals @ weight``, or add to :meth:`totals`."""
+        memory = self.weights, self.sums, self.blocks, self.workspace
+        _mix_sparse(self.threads, by_sample, signals, *memory, self.collecting)
+
+    def totals(self) -> tuple[Array, Array]:
+        """``planes.T @ signals`` and the sum of the signals' rows, over all waves."""
+        return self.weights[..., : self.depth].sum(0).T, self.sums.sum(0)

@@ -1,0 +1,95 @@
+"""The product of a CSR matrix and dense rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .buffers import CACHE_LINE, Array
+from .jit import helper
+from .memory import address
+from .planes import ROW_BYTES
+from .simd import (
+    REGISTER_BYTES,
+    fma,
+    keep_rolled,
+    length,
+    load,
+    prefetch,
+    size_in_bytes,
+    store,
+    zeros,
+)
+
+Matrix = tuple[Array, Array, Array]  # Pointers, neighbours and values.
+ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows still in cache.
+_ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
+_ENTRIES_AHEAD = 48
+
+
+class Step(NamedTuple):
+    """``target = scale * matrix @ source [- earlier] [+ target]``.
+
+    Rows are whole registers, or one of the planes' short sizes.
+    """
+
+    target: Array
+    source: Array
+    earlier: Array
+    scale: int
+    subtract: bool
+    accumulate: bool
+    is_scattered: bool  # A row's neighbours are unlikely to be in cache.
+
+
+@helper
+def _step_columns(
+    zero: Any, matrix: Matrix, step: Step, start: int, stop: int, column: int
+) -> None:
+    # Indices are unsigned throughout, or numba would test each for being negative.
+    pointers, neighbors, values = matrix
+    target, source, earlier, scale, subtract, accumulate, is_scattered = step
+    count, one, entry = length(zero), np.uintp(1), np.uintp(pointers[start])
+    first_column = address(source) + column * source.itemsize
+    # On single numbers the loop is so short that the CPU looks far enough ahead by itself.
+    fetch = is_scattered and count > 1
+    fetch_until = np.uintp(max(len(neighbors) - _ENTRIES_AHEAD, 0) if fetch else 0)
+    for row in range(np.uintp(start), np.uintp(stop)):
+        product, end = zero, pointers[row + one]
+        while entry < end:
+            keep_rolled()
+            if entry < fetch_until:
+                ahead = neighbors[entry + np.uintp(_ENTRIES_AHEAD)] * source.strides[0]
+                for offset in range(0, size_in_bytes(zero), CACHE_LINE):
+                    prefetch(first_column + ahead + offset)
+            neighbor = load(zero, source, neighbors[entry], column, count)
+            product, entry = fma(values[entry], neighbor, product), entry + one
+        rest = load(zero, target, row, column, count) if accumulate else zero
+        if subtract:
+            rest = fma(-1, load(zero, earlier, row, column, count), rest)
+        store(fma(scale, product, rest), target, row, column, count)
+
+
+@helper
+def take_step(matrix: Matrix, step: Step, first: int, last: int) -> None:
+    """Compute the rows ``first:last``."""
+    target = step.target
+    for start in range(first, last, ROWS_PER_PASS):
+        stop = min(start + ROWS_PER_PASS, last)
+        for column in range(0, target.shape[1], ROW_BYTES // target.itemsize):
+            nbytes = (target.shape[1] - column) * target.itemsize
+            if nbytes >= _FOUR:
+                _step_columns(zeros(target, _FOUR), matrix, step, start, stop, column)
+            elif nbytes == _THREE:
+                _step_columns(zeros(target, _THREE), matrix, step, start, stop, column)
+            elif nbytes == _TWO:
+                _step_columns(zeros(target, _TWO), matrix, step, start, stop, column)
+            elif nbytes == _ONE:
+                _step_columns(zeros(target, _ONE), matrix, step, start, stop, column)
+            elif nbytes == 32:
+                _step_columns(zeros(target, 32), matrix, step, start, stop, column)
+            elif nbytes == 16:
+                _step_columns(zeros(target, 16), matrix, step, start, stop, column)
+            elif nbytes == 8:
+                _step_columns(zeros(target, 8), matrix, step, start, stop, column)
+            else:
+                _step_columns(zeros(target, 4), matrix, step, start, stop, column)

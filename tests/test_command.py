@@ -6,11 +6,13 @@ import sys
 
 import pytest
 import torch
-from helpers import TOPICS, run_python
+from helpers import TOPICS, dense_laplacian, run_python
 
 from pyg_cheb_coarsen import ChebNet, GraphSignalDataset, SignalLoader
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
 from pyg_cheb_coarsen.experiments.command import main
+from pyg_cheb_coarsen.experiments.data import Splits
+from pyg_cheb_coarsen.experiments.models import build_network
 from pyg_cheb_coarsen.experiments.recipes import RECIPES, TABLES
 
 
@@ -106,6 +108,15 @@ def test_reproduce_skips_what_is_done(news_root, capsys):
     assert ["Epoch 1/1" in progress for progress, _ in outputs] == [True, False]
     assert outputs[0][1] == outputs[1][1]
     assert "news20-bayes 68.51 100.00" in " ".join(outputs[0][1].split())
+
+
+def test_first_filters_are_the_post_and_its_spread_over_the_graph():
+    graph = pixel_graph(4)
+    dataset = GraphSignalDataset(graph, torch.rand(3, 16), torch.arange(3))
+    model = build_network(RECIPES["news20-best"], Splits(graph, dataset, None, dataset))
+    x, adjacency = dataset[0].x, (torch.eye(16) - dense_laplacian(graph)).float()
+    out = model.convs[0](x, graph.edge_index, graph.edge_weight)
+    torch.testing.assert_close(out, torch.cat([x, 4 * adjacency @ x], dim=1))
 
 
 def test_prelearned_vectors_come_from_a_file(news_root):

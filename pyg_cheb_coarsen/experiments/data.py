@@ -84,9 +84,8 @@ def load_splits(
 
 def augment(x: Tensor, recipe: Recipe) -> Tensor:
     """Randomly perturb a batch of training signals."""
-    if (
-        recipe.input_dropout
-    ):  # Most values are 0, and drawing for them would take longer than a step.
+    if recipe.input_dropout:
+        # Most values are 0, and drawing for them would take longer than a step.
         places = x.view(-1).nonzero().view(-1)
         x = torch.zeros_like(x).put_(places, F.dropout(x.take(places), recipe.input_dropout))
     if recipe.distortion:

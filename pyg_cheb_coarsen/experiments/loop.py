@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from tqdm import tqdm
 
 from ..datasets import GraphSignalDataset, SignalLoader
 from .data import augment
 from .distributed import World
 from .recipes import Recipe
+
+
+def _losses(logits: Tensor, y: Tensor, recipe: Recipe) -> Tensor:
+    if recipe.squared_loss:
+        return (logits - F.one_hot(y, logits.size(1))).square().sum(dim=1) / 2
+    return F.cross_entropy(logits, y, reduction="none", label_smoothing=recipe.label_smoothing)
 
 
 class Trainer:
@@ -55,9 +62,7 @@ class Trainer:
             own = indices[world.rank :: world.size].tolist()
             batch = dataset.batch(own or [0])  # With no share, it still joins the exchange.
             logits = self.synchronized(augment(batch.x.to(world.device), recipe))
-            y, smoothing = batch.y.to(world.device), recipe.label_smoothing
-            loss = F.cross_entropy(logits, y, reduction="none", label_smoothing=smoothing)
-            loss = loss[: len(own)].sum()
+            loss = _losses(logits, batch.y.to(world.device), recipe)[: len(own)].sum()
             self._set_rates(epoch + (step + 0.5) / len(batches))
             self.optimizer.zero_grad()
             (loss * (world.size / len(indices))).backward()

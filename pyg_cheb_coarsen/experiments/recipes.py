@@ -13,6 +13,8 @@ class Recipe:
     model: str = "chebnet"  # Or "cnn", "naive_bayes" or "svm".
     model_settings: dict[str, Any] = field(default_factory=dict)
     paper_init: bool = False  # Weights from a truncated normal of σ = 0.1, and biases of 0.1.
+    first_filters: list[list[float]] | None = None  # Each one's K initial coefficients.
+    squared_loss: bool = False  # The distance to the one-hot label, in place of cross-entropy.
     optimizer: str = "adam"  # Or "adamw", or "sgd" with momentum 0.9.
     rate: float = 1e-3
     conv_rate: float | None = None  # The filters' rate, if it is not `rate`.
@@ -64,10 +66,14 @@ _NEWS_BEST = _with(
     _NEWS,
     "our most accurate ChebNet on 20NEWS",
     data_settings={"embedding": "skipgram", "weighting": "tfidf"},
-    rate=1.5e-3,
+    model_settings={"conv_channels": [2], "K": 2, "hidden_channels": [256], "dropout": 0.5},
+    # The post itself, and the post spread over its words' neighbours: T_1 is minus the adjacency.
+    first_filters=[[1, 0], [0, -4]],
+    squared_loss=True,
+    rate=2e-3,
     conv_rate=2e-4,  # Filters that learn faster overfit.
     one_cycle=True,
-    input_dropout=0.5,
+    input_dropout=0.3,
     epochs=8,
 )
 

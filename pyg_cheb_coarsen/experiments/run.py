@@ -91,6 +91,8 @@ class Run:
             (self.out / name).unlink(missing_ok=True)
 
     def _check_same(self, earlier: dict[str, Any]) -> None:
+        # A setting that is newer than the run has the default that the run was made with.
+        earlier = dataclasses.asdict(Recipe("", "")) | earlier
         for name, value in self.settings.items():
             if earlier.get(name) != value:
                 raise ValueError(

@@ -37,7 +37,10 @@ def _wide_product(worker: Worker, x: Array, weight: Array, sums: Array, transpos
 def _product(
     worker: Worker, out: Array, left: Array, right: Array, flip: bool, packs: Array
 ) -> None:
-    """Both factors have a leading axis of 1. Their blocks are packed to stay in cache."""
+    """Both factors have a leading axis of 1, and ``flip`` transposes the left one.
+
+    Their blocks are packed to stay in cache.
+    """
     left_pack, right_pack = packs[worker.rank, :1], packs[worker.rank, 1:]
     row_tiles = -(-len(out) // TILE_ROWS)
     task, last_task = share(worker, row_tiles * -(-out.shape[1] // _PACK))

@@ -31,8 +31,14 @@ def _relu(vector: Any, zero: Any) -> Any:
 
 
 @helper
-def _below(row: Any, distance: int, last: Any) -> Any:
-    return min(row + np.uintp(distance), last)
+def _next_five(row: Any, last: Any) -> Any:
+    """Past the end, the last row is computed again: that is cheaper than a second loop."""
+    one = np.uintp(1)
+    row1 = min(row + one, last)
+    row2 = min(row1 + one, last)
+    row3 = min(row2 + one, last)
+    row4 = min(row3 + one, last)
+    return row1, row2, row3, row4, min(row4 + one, last)
 
 
 @helper
@@ -51,9 +57,7 @@ def _multiply_panel(
     line, last_line = upcoming
     last = np.uintp(len(out) - 1)  # Unsigned, or numba would test each row for being negative.
     for row0 in range(np.uintp(0), np.uintp(len(out)), np.uintp(TILE_ROWS)):
-        # Past the end, the last row is computed again: that is cheaper than a second loop.
-        row1, row2, row3 = _below(row0, 1, last), _below(row0, 2, last), _below(row0, 3, last)
-        row4, row5 = _below(row0, 4, last), _below(row0, 5, last)
+        row1, row2, row3, row4, row5 = _next_five(row0, last)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
         if len(initial) == 1:
             sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = load(zero, initial, 0, column, count)

@@ -16,6 +16,7 @@ from .team import Worker, parallel, share, wait_for_team
 
 _CACHED_BYTES = 1 << 19  # Neighbours that lie further apart are worth asking for ahead.
 _SWEEP_BYTES = 1 << 20  # What a thread touches in one order before it turns to the next.
+_MAX_LAG_SWEEPS = 4  # An order that lags further would find nothing left in cache.
 
 
 def allocate_counters(threads: int, orders: int) -> Array:
@@ -125,12 +126,14 @@ def recur(
         members = signals[group * group_size : (group + 1) * group_size]
         for order in range(orders):
             finished[order] = 0
-        front, lag = 0, 0 if nodes > 4 * stride else nodes
+        # Order k may go up to row `front - k * lag`. A lag of `nodes` means one order at a time.
+        front: Any = np.intp(0)
+        lag = 0 if nodes > _MAX_LAG_SWEEPS * stride else nodes
         while front < nodes:
             start, front = front, min(front + stride, nodes)
             if lag < nodes:
                 lag = max(lag, _team_reach(worker, matrix, reaches, start, front))
-            if lag > 4 * stride or lag == nodes:  # Each order takes all the rows that are left.
+            if lag > _MAX_LAG_SWEEPS * stride or lag == nodes:
                 front = nodes
             for done in range(orders):
                 stop = nodes if front == nodes else max(front - done * lag, finished[done])
@@ -143,4 +146,4 @@ def recur(
                     take_step(matrix, step, first, last)
                 if done == (0 if expand else orders - 1):
                     _move_signals(plane[0], by_sample[group, 0], members, first, last, expand)
-            wait_for_team(worker)
+            wait_for_team(worker)  # No one may still be reading `reaches`.

@@ -29,8 +29,10 @@ def readout(
 ) -> Tensor:
     """:func:`portable.readout`, fused where computing the activation twice beats keeping it."""
     orders, out_channels, in_channels = filters.shape
+    depth = orders * in_channels
+    is_kept_anyway = needs_grad(filters) and in_channels <= out_channels
     if (
-        orders * in_channels <= max(out_channels, _CHEAP_DEPTH)
+        (depth <= out_channels or (depth <= _CHEAP_DEPTH and is_kept_anyway))
         and x.size(0) >= MIN_ROWS
         and fits_kernel(x, filters, bias, matrix)
         and is_compiled(x, weight)

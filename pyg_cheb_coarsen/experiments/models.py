@@ -45,7 +45,7 @@ def build_network(recipe: Recipe, splits: Splits) -> Any:
                 torch.nn.init.trunc_normal_(parameter, std=0.1, a=-0.2, b=0.2)
     if recipe.first_filters:
         coefficients = torch.tensor(recipe.first_filters).T
-        for lin, values in zip(model.convs[0].lins, coefficients, strict=False):
+        for lin, values in zip(model.convs[0].lins, coefficients, strict=True):
             lin.weight.data[:, 0] = values
     return model
 

@@ -21,7 +21,7 @@ class Recipe:
     rate_decay: float = 1.0  # Each epoch's rate over the last one's.
     one_cycle: bool = False  # A linear rise for a tenth of the run, then a linear fall to 0.
     l2: float = 0.0  # On the dense layers only.
-    label_smoothing: float = 0.0
+    label_smoothing: float = 0.0  # Of the cross-entropy.
     input_dropout: float = 0.0
     distortion: float = 0.0  # The size of random shifts, turns and zooms of an image.
     epochs: int = 20
@@ -126,7 +126,12 @@ RECIPES = {
         model_settings={"conv_channels": [5], "K": 15, "hidden_channels": [100]},
     ),
     "news20-best": _NEWS_BEST,
-    "news20-best-k1": _with(_NEWS_BEST, "news20-best with K=1: no graph", model_settings={"K": 1}),
+    "news20-best-k1": _with(
+        _NEWS_BEST,
+        "news20-best with K=1: no graph",
+        model_settings={"K": 1},
+        first_filters=[[1], [1]],
+    ),
     "news20-best-random": _with(
         _NEWS_BEST, "news20-best on a random graph", data_settings={"embedding": "random"}
     ),

@@ -1,7 +1,7 @@
 """A polynomial filter and its gradients, from the sparse and the dense kernel.
 
-The sparse work is always done on the side with fewer channels. Signals are ``[B, N, F]`` and
-contiguous, weights are ``[K, out, in]``, and a matrix is its three CSR arrays.
+The sparse work is done on one side of the filter, called narrow because as a rule it has fewer
+channels. Signals are ``[B, N, F]`` and contiguous, and weights are ``[K, out, in]``.
 """
 
 from collections.abc import Iterator

@@ -113,28 +113,30 @@ def recur(
     pointers, neighbors, _ = matrix
     groups, orders, nodes, pitch = planes.shape
     group_size, row_bytes = by_sample.shape[2], pitch * planes.itemsize
-    finished, reaches = counters[worker.rank], counters[:, orders]
+    finished, reaches = counters[worker.rank], counters[:, orders]  # Its own, and everyone's.
     first_group, last_group = 0, groups
     if groups % worker.team_size == 0:  # A group of one's own needs no waiting.
         first_group, last_group = share(worker, groups)
         worker, reaches = Worker(0, 1, 0), reaches[worker.rank :]
     touched_per_row = 3 * row_bytes + 8 * len(neighbors) // nodes
     stride = max(_SWEEP_BYTES // touched_per_row, ROWS_PER_PASS) * worker.team_size
+    max_lag = _MAX_LAG_SWEEPS * stride
 
     for group in range(first_group, last_group):
         plane = planes[group]
         members = signals[group * group_size : (group + 1) * group_size]
         for order in range(orders):
             finished[order] = 0
-        # Order k may go up to row `front - k * lag`. A lag of `nodes` means one order at a time.
+        # In each sweep, order k goes up to row `front - k * lag`. In the last, all go to the end.
         front: Any = np.intp(0)
-        lag = 0 if nodes > _MAX_LAG_SWEEPS * stride else nodes
+        lag = 0
         while front < nodes:
-            start, front = front, min(front + stride, nodes)
-            if lag < nodes:
-                lag = max(lag, _team_reach(worker, matrix, reaches, start, front))
-            if lag > _MAX_LAG_SWEEPS * stride or lag == nodes:
-                front = nodes
+            if nodes <= max_lag:
+                front = lag = nodes
+            else:
+                ahead = min(front + stride, nodes)
+                lag = max(lag, _team_reach(worker, matrix, reaches, front, ahead))
+                front = ahead if lag <= max_lag else nodes
             for done in range(orders):
                 stop = nodes if front == nodes else max(front - done * lag, finished[done])
                 first, last = _share_rows(worker, pointers, finished[done], stop)

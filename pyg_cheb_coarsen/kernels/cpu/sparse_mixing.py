@@ -1,7 +1,8 @@
 """The products of ``mixing.py``, for signals that are mostly zeros.
 
-At most a quarter of the gradient that a max pool by 4 passes back is left. Each block of it is put
-in CSR form, and the sparse product takes the place of the dense one.
+A max pool by 4 passes back a gradient of three quarters zeros, and bags of words have more. Each
+block of such signals is put in CSR form, and the sparse product replaces the dense one. Unlike that
+one, it makes no NaN of a zero times an infinity or a NaN.
 """
 
 import numpy as np
@@ -22,12 +23,12 @@ _SAMPLED_ROWS = 127
 
 
 def is_worth_compressing(signals: Array, layout: Layout) -> bool:
-    """A guess from a sample of rows. Either answer gives the right result."""
+    """A guess from a sample of rows. A wrong one only costs time."""
     depth, channels = layout.orders * layout.channels, signals.shape[2]
     if depth < _MIN_DEPTH or channels < _MIN_CHANNELS or depth * signals.size < _MIN_WORK:
         return False
     rows = signals.reshape(-1, channels)
-    sample = rows[:: len(rows) // _SAMPLED_ROWS | 1]
+    sample = rows[:: (len(rows) // _SAMPLED_ROWS) | 1]  # Odd, to meet each place in a pool.
     return np.count_nonzero(sample) < _MAX_DENSITY * sample.size
 
 

@@ -24,6 +24,7 @@ from .operator import operator
 _CACHED_GROUP_BYTES = 2 << 20
 _CACHED_BASIS_BYTES = 16 << 20
 _LOW_DEGREE = 24
+_MAX_WIDER_BYTES = 512 << 20  # The most that is kept only to save a sparse pass.
 
 
 def fits_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix) -> bool:
@@ -52,10 +53,12 @@ def _shape_to_keep(x: Tensor, weight: Tensor, matrix: SparseMatrix) -> list[int]
     if not needs_grad(weight) or in_channels >= out_channels * (1 if needs_grad(x) else 2):
         return [0]
     shape = basis_shape(x, orders)
-    group_bytes = math.prod(shape[1:]) * x.element_size()
+    nbytes = math.prod(shape) * x.element_size()
+    if in_channels > out_channels and nbytes > _MAX_WIDER_BYTES:
+        return [0]
     is_cheaper_to_redo = (
-        group_bytes <= _CACHED_GROUP_BYTES
-        and shape[0] * group_bytes > _CACHED_BASIS_BYTES
+        not torch.compiler.is_compiling()  # There the number of edges may be unknown.
+        and _CACHED_BASIS_BYTES < nbytes <= _CACHED_GROUP_BYTES * shape[0]
         and matrix.values.size(1) <= _LOW_DEGREE * x.size(1)
     )
     return [0] if is_cheaper_to_redo else shape

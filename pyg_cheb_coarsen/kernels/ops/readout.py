@@ -30,9 +30,9 @@ def readout(
     """:func:`portable.readout`, fused where computing the activation twice beats keeping it."""
     orders, out_channels, in_channels = filters.shape
     depth = orders * in_channels
-    is_kept_anyway = needs_grad(filters) and in_channels <= out_channels
+    is_cheap = depth <= _CHEAP_DEPTH and in_channels <= out_channels and needs_grad(filters)
     if (
-        (depth <= out_channels or (depth <= _CHEAP_DEPTH and is_kept_anyway))
+        (depth <= out_channels or is_cheap)
         and x.size(0) >= MIN_ROWS
         and fits_kernel(x, filters, bias, matrix)
         and is_compiled(x, weight)
@@ -53,7 +53,7 @@ def _forward(
     neighbors: Tensor,
     values: Tensor,
     chebyshev: bool,
-    kept_shape: list[int],
+    kept_shape: list[int],  # Only for the fake below.
 ) -> tuple[Tensor, Tensor]:
     from ..cpu import conv, readout
 

@@ -14,8 +14,9 @@ from .simd import (
     keep_rolled,
     load,
     prefetch,
+    size_in_bytes,
     store,
-    where_above,
+    where_positive,
     zeros,
 )
 
@@ -26,8 +27,8 @@ _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
 
 
 @helper
-def _relu(vector: Any, zero: Any) -> Any:
-    return where_above(vector, zero, vector, zero)
+def _relu(vector: Any) -> Any:
+    return where_positive(vector, vector)
 
 
 @helper
@@ -53,10 +54,11 @@ def _multiply_panel(
     upcoming: Any,
     relu: bool,
 ) -> None:
-    """``count`` columns of the product, six rows at a time, with the sums held in registers."""
+    """``count`` columns of the product, six or four rows at a time, with the sums held in registers."""
     line, last_line = upcoming
+    is_tall = size_in_bytes(zero) <= _TILE_REGISTERS * REGISTER_BYTES
     last = np.uintp(len(out) - 1)  # Unsigned, or numba would test each row for being negative.
-    for row0 in range(np.uintp(0), np.uintp(len(out)), np.uintp(TILE_ROWS)):
+    for row0 in range(np.uintp(0), np.uintp(len(out)), np.uintp(TILE_ROWS if is_tall else 4)):
         row1, row2, row3, row4, row5 = _next_five(row0, last)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
         if len(initial) == 1:
@@ -80,14 +82,15 @@ def _multiply_panel(
             sum4 = fma(left[row4, inner], vector, sum4)
             sum5 = fma(left[row5, inner], vector, sum5)
         if relu:
-            sum0, sum1, sum2 = _relu(sum0, zero), _relu(sum1, zero), _relu(sum2, zero)
-            sum3, sum4, sum5 = _relu(sum3, zero), _relu(sum4, zero), _relu(sum5, zero)
+            sum0, sum1, sum2 = _relu(sum0), _relu(sum1), _relu(sum2)
+            sum3, sum4, sum5 = _relu(sum3), _relu(sum4), _relu(sum5)
         store(sum0, out, row0, column, count)
         store(sum1, out, row1, column, count)
         store(sum2, out, row2, column, count)
         store(sum3, out, row3, column, count)
-        store(sum4, out, row4, column, count)
-        store(sum5, out, row5, column, count)
+        if is_tall:  # Otherwise the compiler drops these two sums, which frees their registers.
+            store(sum4, out, row4, column, count)
+            store(sum5, out, row5, column, count)
 
 
 @helper
@@ -102,8 +105,11 @@ def multiply_fused(
     strides; in the others, the items of a row are adjacent.
     """
     lanes = REGISTER_BYTES // out.itemsize
-    for column in range(0, out.shape[1], _TILE_REGISTERS * lanes):
-        count = min(out.shape[1] - column, _TILE_REGISTERS * lanes)
+    column = np.intp(0)
+    while column < out.shape[1]:
+        count = out.shape[1] - column
+        if count > 3 * lanes:  # Three are never split: a panel of one register runs at half speed.
+            count = min(count, _TILE_REGISTERS * lanes)
         if count <= lanes:
             _multiply_panel(
                 zeros(out, _ONE), out, left, right, initial, column, count, upcoming, relu
@@ -120,6 +126,7 @@ def multiply_fused(
             _multiply_panel(
                 zeros(out, _FOUR), out, left, right, initial, column, count, upcoming, relu
             )
+        column += count
 
 
 @helper

@@ -10,35 +10,33 @@ from .simd import REGISTER_BYTES, keep_rolled, length, load, store, transpose_ti
 
 
 @helper
-def _copy_columns(like: Any, target: Array, source: Array, first: int) -> int:
-    """Copy as many whole vectors of columns as fit from ``first`` on. Returns the next column."""
+def _copy_with(like: Any, target: Array, source: Array) -> None:
+    """The last vector of a row overlaps the one before it, which is far quicker than a mask."""
     count = length(like)
-    last = source.shape[2] - (source.shape[2] - first) % count
-    for index in range(len(source) if last > first else 0):
+    last = source.shape[2] - count
+    for index in range(len(source)):
         to, of = target[index], source[index]
-        if last - first == count:  # A loop over so few columns would cost more than the copy.
-            for row in range(len(of)):
-                keep_rolled()
-                store(load(like, of, row, first, count), to, row, first, count)
-            continue
         for row in range(len(of)):
-            for column in range(first, last, count):
+            for column in range(0, last, count):
                 keep_rolled()
                 store(load(like, of, row, column, count), to, row, column, count)
-    return last
+            store(load(like, of, row, last, count), to, row, last, count)
 
 
 @helper
 def copy(target: Array, source: Array) -> None:
-    """``target[:] = source`` for three axes, of which the last has adjacent items.
-
-    Ever narrower vectors take what is left: on short rows that is far quicker than masks.
-    """
-    done = _copy_columns(zeros(source, REGISTER_BYTES), target, source, np.intp(0))
-    done = _copy_columns(zeros(source, 32), target, source, done)
-    done = _copy_columns(zeros(source, 16), target, source, done)
-    done = _copy_columns(zeros(source, 8), target, source, done)
-    _copy_columns(zeros(source, 4), target, source, done)
+    """``target[:] = source`` for three axes, of which the last has adjacent items."""
+    nbytes = source.shape[2] * source.itemsize
+    if nbytes >= REGISTER_BYTES:
+        _copy_with(zeros(source, REGISTER_BYTES), target, source)
+    elif nbytes >= 32:
+        _copy_with(zeros(source, 32), target, source)
+    elif nbytes >= 16:
+        _copy_with(zeros(source, 16), target, source)
+    elif nbytes >= 8:
+        _copy_with(zeros(source, 8), target, source)
+    elif nbytes:
+        _copy_with(zeros(source, 4), target, source)
 
 
 @helper

@@ -1,7 +1,8 @@
 """Filter weights, bias, ReLU and the dense layer in one pass over the nodes.
 
 The activation exists for a few nodes at a time, and the backward pass computes it again. The bias
-is one more row of the filter's weights, met by a column of ones.
+is one more row of the filter's weights, met by a column of ones. Those rows are padded to whole
+registers, because storing part of one is slow; the next node overwrites what the padding yields.
 """
 
 from typing import Any
@@ -14,7 +15,7 @@ from .jit import helper
 from .matmul import multiply, multiply_fused
 from .memory import address, copy
 from .planes import Layout
-from .simd import REGISTER_BYTES, length, load, store, where_above, zeros
+from .simd import REGISTER_BYTES, length, load, store, where_positive, zeros
 from .team import Worker, parallel, share, team_size
 
 _BLOCK_BYTES = 200_000  # Of the activation; with its gradient it stays in the second-level cache.
@@ -22,32 +23,37 @@ _BLOCK_COLUMNS = 512
 
 
 @helper
-def _keep_where_positive(values: Array, activation: Array) -> None:
-    zero = zeros(values, REGISTER_BYTES)
-    for column in range(0, values.shape[1], length(zero)):
-        for row in range(len(values)):
-            count = values.shape[1] - column
+def _pass_through_relu(activation: Array, grad: Array) -> None:
+    """Replace ``activation`` by the gradient of the ReLU's input.
+
+    If ``grad`` took the result, LLVM would make a masked store of it, which is slow on AMD's CPUs.
+    """
+    zero = zeros(grad, REGISTER_BYTES)
+    for row in range(len(grad)):
+        for column in range(0, grad.shape[1], length(zero)):
+            count = grad.shape[1] - column
             gate = load(zero, activation, row, column, count)
-            value = load(zero, values, row, column, count)
-            store(where_above(gate, zero, value, zero), values, row, column, count)
+            value = load(zero, grad, row, column, count)
+            store(where_positive(gate, value), activation, row, column, count)
 
 
 @helper
-def _activate(by_node: Array, start: int, filters: Array, packed: Array, features: Array) -> Any:
+def _activate(
+    by_node: Array, start: int, filters: Array, width: int, packed: Array, features: Array
+) -> Any:
     """Fill ``features`` for the nodes from ``start``. Returns it, and its columns in the layer."""
     groups, orders, nodes, group_size, channels = by_node.shape
-    count, width = min(len(packed), nodes - start), filters.shape[1]
+    count = min(len(packed), nodes - start)
     for group in range(groups):
         target, source = packed[:, group * group_size :], by_node[group, :, start : start + count]
-        if channels == 1:  # Then it is the samples that are adjacent, in both.
-            for node in range(count):
-                copy(target[node].T[None], source[None, :, node, :, 0])
-        else:
-            for order in range(orders):
+        for order in range(orders):
+            if channels == 1:  # Then it is the samples that are adjacent, in both.
+                copy(target[None, :, :, order], source[None, order, :, :, 0])
+            else:
                 copy(target[:, :, order * channels :], source[order])
     nothing = address(filters), address(filters)
     for node in range(count):
-        columns = features[:, node * width : (node + 1) * width]
+        columns = features[:, node * width : node * width + filters.shape[1]]
         multiply_fused(columns, packed[node], filters, filters[:0], nothing, True)
     return features[:, : count * width], slice(start * width, (start + count) * width)
 
@@ -57,6 +63,7 @@ def _readout_forward(
     worker: Worker,
     by_node: Array,
     filters: Array,
+    width: int,
     packed: Array,
     features: Array,
     weight: Array,
@@ -66,7 +73,9 @@ def _readout_forward(
     rank, step = worker.rank, packed.shape[1]
     first, last = share(worker, -(-by_node.shape[2] // step))
     for block in range(first, last):
-        active, columns = _activate(by_node, block * step, filters, packed[rank], features[rank])
+        active, columns = _activate(
+            by_node, block * step, filters, width, packed[rank], features[rank]
+        )
         add_block_product(sums[rank], active, weight[:, columns], transposed[rank])
 
 
@@ -75,6 +84,7 @@ def _readout_backward(
     worker: Worker,
     by_node: Array,
     filters: Array,
+    width: int,
     packed: Array,
     features: Array,
     weight: Array,
@@ -83,27 +93,31 @@ def _readout_backward(
     weight_grad: Array,
     feature_grads: Array,
 ) -> None:
-    rank, step, width = worker.rank, packed.shape[1], filters.shape[1]
+    rank, step = worker.rank, packed.shape[1]
     filter_grad = filter_grads[rank]
     first, last = share(worker, -(-by_node.shape[2] // step))
     for block in range(first, last):
-        active, columns = _activate(by_node, block * step, filters, packed[rank], features[rank])
+        active, columns = _activate(
+            by_node, block * step, filters, width, packed[rank], features[rank]
+        )
         multiply(weight_grad[:, columns], grad.T, active, grad[:0])
         active_grad = feature_grads[rank, :, : active.shape[1]]
         multiply(active_grad, grad, weight[:, columns], grad[:0])
-        _keep_where_positive(active_grad, active)
+        _pass_through_relu(active, active_grad)
         for node in range(active.shape[1] // width):
-            node_grad = active_grad[:, node * width : (node + 1) * width]
+            node_grad = features[rank, :, node * width : node * width + filters.shape[1]]
             multiply(filter_grad, packed[rank, node].T, node_grad, filter_grad)
 
 
 def _prepare(x: Array, basis: Array, filters: Array, bias: Array, weight: Array) -> Any:
-    """The team's size, and the first four arguments of both kernels."""
+    """The team's size, and the first five arguments of both kernels."""
     samples, nodes, channels = x.shape
     orders, width, _ = filters.shape
     layout = Layout.of(samples, nodes, channels, orders, x.itemsize)
     threads = team_size(samples * weight.size)
-    filters = aligned(np.vstack([filters.swapaxes(1, 2).reshape(-1, width), bias]))
+    padding = -width % (REGISTER_BYTES // x.itemsize)
+    filters, unpadded = zeroed((orders * channels + 1, width + padding), x.dtype), filters
+    filters[:-1, :width], filters[-1, :width] = unpadded.swapaxes(1, 2).reshape(-1, width), bias
     columns = min(_BLOCK_BYTES // (samples * x.itemsize), _BLOCK_COLUMNS)
     step = max(columns // max(width, len(filters)), 1)
     slots = layout.groups * layout.group_size
@@ -112,8 +126,8 @@ def _prepare(x: Array, basis: Array, filters: Array, bias: Array, weight: Array)
     else:
         packed = empty((threads, step, slots, len(filters)), x.dtype)
     packed[..., -1] = 1
-    features = scratch((threads, samples, step * width), x.dtype)
-    return threads, layout.by_sample(basis).swapaxes(2, 3), filters, packed, features
+    features = scratch((threads, samples, step * width + padding), x.dtype)
+    return threads, layout.by_sample(basis).swapaxes(2, 3), filters, width, packed, features
 
 
 def forward(x: Array, basis: Array, filters: Array, bias: Array, weight: Array) -> Array:
@@ -129,12 +143,21 @@ def backward(
 ) -> tuple[Array, Array, Array]:
     """The gradients of ``filters``, ``bias`` and ``weight``."""
     orders, width, channels = filters.shape
-    threads, *shared, features = _prepare(x, basis, filters, bias, weight)
-    filter_grads = zeroed((threads, orders * channels + 1, width), x.dtype)
+    threads, by_node, padded, *shared, features = _prepare(x, basis, filters, bias, weight)
+    filter_grads = zeroed((threads, *padded.shape), x.dtype)
     weight_grad, feature_grads = empty(weight.shape, x.dtype), scratch(features.shape, x.dtype)
     _readout_backward(
-        threads, *shared, features, weight, grad, filter_grads, weight_grad, feature_grads
+        threads,
+        by_node,
+        padded,
+        *shared,
+        features,
+        weight,
+        grad,
+        filter_grads,
+        weight_grad,
+        feature_grads,
     )
-    total = filter_grads.sum(0)
+    total = filter_grads[..., :width].sum(0)
     filter_grad = total[:-1].reshape(orders, channels, width).swapaxes(1, 2)
     return aligned(filter_grad), aligned(total[-1]), weight_grad

@@ -68,15 +68,40 @@ def _addresses(
 def _access_last_register(
     builder: Any, vector: Vector, count: Any, whole: Callable[[], Any], part: Callable[[Any], Any]
 ) -> None:
-    """Emit ``part(mask)`` for a row's end. It is slow on some CPUs, so ``whole()`` is preferred."""
+    """Emit ``whole()``, and the slower ``part(lanes)`` for a row that ends inside the register."""
     left = builder.sub(count, count.type((vector.registers - 1) * vector.lanes))
     with builder.if_else(builder.icmp_signed(">=", left, left.type(vector.lanes))) as (fits, ends):
         with fits:
             whole()
         with ends:
-            lane = ir.VectorType(_INT, vector.lanes)(list(range(vector.lanes)))
-            limit = _splat(builder, builder.trunc(left, _INT), vector.lanes)
-            part(builder.icmp_signed("<", lane, limit))
+            part(builder.trunc(left, _INT))
+
+
+def _mask(builder: Any, vector: Vector, count: Any) -> Any:
+    lane = ir.VectorType(_INT, vector.lanes)(list(range(vector.lanes)))
+    return builder.icmp_signed("<", lane, _splat(builder, count, vector.lanes))
+
+
+def _load_first(builder: Any, vector: Vector, address: Any, count: Any) -> Any:
+    operands = address, _INT(vector.itemsize), _mask(builder, vector, count), vector.register(None)
+    return _call(builder, "masked.load", vector, vector.register, *operands)
+
+
+def _store_first(builder: Any, vector: Vector, register: Any, address: Any, count: Any) -> None:
+    """Store ``count`` lanes. Only AVX-512 has a masked store that is quick on every maker's CPU."""
+    if REGISTER_BYTES == 64:
+        operands = register, address, _INT(vector.itemsize), _mask(builder, vector, count)
+        _call(builder, "masked.store", vector, ir.VoidType(), *operands)
+        return
+    while half := register.type.count // 2:  # One piece for each bit of `count`.
+        parts = (ir.VectorType(_INT, half)(list(range(i, i + half))) for i in (0, half))
+        low, high = (builder.shuffle_vector(register, register, part) for part in parts)
+        address = builder.bitcast(address, low.type.as_pointer())
+        is_stored = builder.trunc(builder.udiv(count, _INT(half)), cgutils.bool_t)
+        with builder.if_then(is_stored):
+            builder.store(low, address, align=vector.itemsize)
+        register = builder.select(is_stored, high, low)
+        address = builder.gep(address, [builder.zext(is_stored, _INT)])
 
 
 def _lanewise(vector: Vector, operation: Callable[..., Any], *operands: Any) -> Any:
@@ -125,16 +150,13 @@ def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> A
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         *leading, last = _addresses(context, builder, like, matrix, *args[1:4])
-        align, blank = _INT(like.itemsize), like.register(None)
         tail = cgutils.alloca_once(builder, like.register)
         _access_last_register(
             builder,
             like,
             args[4],
             lambda: builder.store(builder.load(last, align=like.itemsize), tail),
-            lambda mask: builder.store(
-                _call(builder, "masked.load", like, like.register, last, align, mask, blank), tail
-            ),
+            lambda left: builder.store(_load_first(builder, like, last, left), tail),
         )
         registers = [builder.load(address, align=like.itemsize) for address in leading]
         return cgutils.pack_array(builder, [*registers, builder.load(tail)])
@@ -150,15 +172,13 @@ def store(_: Any, vector: Any, matrix: Any, row: Any, column: Any, count: Any) -
         *leading, last = _addresses(context, builder, vector, matrix, *args[1:4])
         for index, address in enumerate(leading):
             builder.store(builder.extract_value(args[0], index), address, align=vector.itemsize)
-        tail, align = builder.extract_value(args[0], len(leading)), _INT(vector.itemsize)
+        tail = builder.extract_value(args[0], len(leading))
         _access_last_register(
             builder,
             vector,
             args[4],
             lambda: builder.store(tail, last, align=vector.itemsize),
-            lambda mask: _call(
-                builder, "masked.store", vector, ir.VoidType(), tail, last, align, mask
-            ),
+            lambda left: _store_first(builder, vector, tail, last, left),
         )
 
     return types.void(vector, matrix, types.intp, types.intp, types.intp), codegen
@@ -207,6 +227,17 @@ def where_above(_: Any, vector: Any, bound: Any, then: Any, otherwise: Any) -> A
         return builder.select(builder.or_(above, is_nan), *choices)
 
     return _lanewise(vector, operation, vector, bound, then, otherwise)
+
+
+@intrinsic
+def where_positive(_: Any, gate: Any, vector: Any) -> Any:
+    """``vector`` where ``gate`` is positive or NaN, and else 0. Given one vector twice, a ReLU."""
+
+    def operation(builder: Any, test: Any, value: Any) -> Any:
+        zero = vector.register(None)
+        return builder.select(builder.fcmp_unordered(">", test, zero), value, zero)
+
+    return _lanewise(vector, operation, gate, vector)
 
 
 @intrinsic

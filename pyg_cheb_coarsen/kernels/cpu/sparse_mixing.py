@@ -11,8 +11,8 @@ from .buffers import CACHE_LINE, Array, scratch, zeroed
 from .jit import helper
 from .memory import copy
 from .mixing import add_rows, block_nodes, count_tasks, locate_task
-from .planes import ROW_BYTES, Layout
-from .sparse_product import Matrix, Step, take_step
+from .planes import Layout
+from .sparse_product import PASS_BYTES, Matrix, Step, take_step
 from .team import Worker, parallel, share
 
 _MAX_DENSITY = 0.3
@@ -109,7 +109,7 @@ class SparseMixer:
         if weight is not None:
             self.weights[0, :, : self.depth] = weight
         self.sums = zeroed((threads, channels), dtype)
-        self.blocks = scratch((threads, 1, nodes, ROW_BYTES // dtype.itemsize), dtype)
+        self.blocks = scratch((threads, 1, nodes, PASS_BYTES // dtype.itemsize), dtype)
         entries = threads * (nodes + 1) * (channels + 1)
         self.workspace = tuple(np.empty(entries, kind) for kind in (np.uint32, np.uint32, dtype))
 

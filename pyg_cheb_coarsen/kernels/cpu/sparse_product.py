@@ -7,7 +7,6 @@ import numpy as np
 from .buffers import CACHE_LINE, Array
 from .jit import helper
 from .memory import address
-from .planes import ROW_BYTES
 from .simd import (
     REGISTER_BYTES,
     fma,
@@ -23,6 +22,7 @@ from .simd import (
 Matrix = tuple[Array, Array, Array]  # Pointers, neighbours and values.
 ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows still in cache.
 _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
+PASS_BYTES = min(8 * REGISTER_BYTES, 256)  # Of a row, summed in one pass over its entries.
 _ENTRIES_AHEAD = 48
 
 
@@ -75,9 +75,12 @@ def take_step(matrix: Matrix, step: Step, first: int, last: int) -> None:
     target = step.target
     for start in range(first, last, ROWS_PER_PASS):
         stop = min(start + ROWS_PER_PASS, last)
-        for column in range(0, target.shape[1], ROW_BYTES // target.itemsize):
+        column = np.intp(0)
+        while column < target.shape[1]:
             nbytes = (target.shape[1] - column) * target.itemsize
-            if nbytes >= _FOUR:
+            if nbytes >= PASS_BYTES:
+                _step_columns(zeros(target, PASS_BYTES), matrix, step, start, stop, column)
+            elif nbytes >= _FOUR:
                 _step_columns(zeros(target, _FOUR), matrix, step, start, stop, column)
             elif nbytes == _THREE:
                 _step_columns(zeros(target, _THREE), matrix, step, start, stop, column)
@@ -93,3 +96,4 @@ def take_step(matrix: Matrix, step: Step, first: int, last: int) -> None:
                 _step_columns(zeros(target, 8), matrix, step, start, stop, column)
             else:
                 _step_columns(zeros(target, 4), matrix, step, start, stop, column)
+            column += (PASS_BYTES if nbytes >= PASS_BYTES else _FOUR) // target.itemsize

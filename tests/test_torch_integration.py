@@ -17,7 +17,7 @@ from pyg_cheb_coarsen import ChebNet, FastChebConv
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
 from pyg_cheb_coarsen.graph.adjacency import Adjacency
 from pyg_cheb_coarsen.kernels import ops, portable
-from pyg_cheb_coarsen.kernels.cpu import buffers, team
+from pyg_cheb_coarsen.kernels.cpu import buffers, dense, team
 from pyg_cheb_coarsen.kernels.ops.bridge import basis_shape
 
 NETS = {
@@ -44,6 +44,8 @@ def test_opcheck():
         (library.conv, leaf(3, 8, 5), leaf(4, 2, 5), None, *matrix, False, [0]),
         (library.readout, x, leaf(4, 3, 2), leaf(3), leaf(2, 24), *matrix, True, kept),
         (library.dense, leaf(3, 8), leaf(5, 8)),
+        (library.dense, leaf(4, 8), leaf(5, 8)),
+        (library.product, leaf(4, 8), leaf(4, 5), True),
         (library.product, leaf(3, 8), leaf(3, 5), True),
         (library.max_pool, leaf(2, 8, 3), real, 2, True),
         (library.csr_pattern, path(5).edge_index, 5),
@@ -66,13 +68,32 @@ def test_compiled_kernels_equal_the_portable_ones(chebyshev, channels):
     assert_same_function(*both, [x])
 
 
-@pytest.mark.parametrize("shape", [(50, 3001, 37), (1300, 131, 150)])
+@pytest.mark.parametrize("shape", [(50, 3001, 37), (1300, 131, 150), (2, 20_001, 107)])
 def test_dense_equals_linear(shape):
     x, weight = leaf(*shape[:2]), leaf(shape[2], shape[1])
     assert_same_function(ops.dense(x, weight), x @ weight.T, [x, weight])
     assert_same_function(ops.product(x, weight.T), x @ weight.T, [x, weight])
     assert_same_function(ops.product(x.T, weight.T, transpose=True), x @ weight.T, [x, weight])
-    assert gradgradcheck(torch.ops.pyg_cheb_coarsen.dense, (leaf(2, 3), leaf(4, 3)))
+    assert gradgradcheck(torch.ops.pyg_cheb_coarsen.dense, (leaf(min(len(x), 5), 3), leaf(4, 3)))
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_large_dense_layer_trains_under_autocast(rows):
+    x, weight = (leaf(count, 20_000).float() for count in (rows, 30))
+    with torch.autocast("cpu", torch.bfloat16):
+        out = ops.dense(x, weight)
+    assert_same_function(out, x @ weight.T, [x, weight], tolerance=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_product_writes_nothing_past_the_end_of_a_row(dtype):
+    rng = np.random.default_rng(0)
+    for width in range(1, 90):
+        left, right = rng.random((1, 11, 5), dtype), rng.random((1, 5, width), dtype)
+        canvas, packs = np.full((12, 120), -1, dtype), np.empty((1, 2, 320, 320), dtype)
+        dense._product(1, canvas[:11, :width], left, right, False, packs)
+        expected = np.pad(left[0] @ right[0], ((0, 1), (0, 120 - width)), constant_values=-1)
+        np.testing.assert_allclose(canvas, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("learned_edges", [False, True])

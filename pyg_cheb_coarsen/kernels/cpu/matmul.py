@@ -53,8 +53,11 @@ def _multiply_panel(
     count: int,
     upcoming: Any,
     relu: bool,
-) -> None:
-    """``count`` columns of the product, six or four rows at a time, with the sums held in registers."""
+) -> Any:
+    """``count`` columns of the product, a few rows at a time, with the sums held in registers.
+
+    Returns the part of ``upcoming`` that it has not fetched.
+    """
     line, last_line = upcoming
     is_tall = size_in_bytes(zero) <= _TILE_REGISTERS * REGISTER_BYTES
     last = np.uintp(len(out) - 1)  # Unsigned, or numba would test each row for being negative.
@@ -91,6 +94,7 @@ def _multiply_panel(
         if is_tall:  # Otherwise the compiler drops these two sums, which frees their registers.
             store(sum4, out, row4, column, count)
             store(sum5, out, row5, column, count)
+    return line, last_line
 
 
 @helper
@@ -111,19 +115,19 @@ def multiply_fused(
         if count > 3 * lanes:  # Three are never split: a panel of one register runs at half speed.
             count = min(count, _TILE_REGISTERS * lanes)
         if count <= lanes:
-            _multiply_panel(
+            upcoming = _multiply_panel(
                 zeros(out, _ONE), out, left, right, initial, column, count, upcoming, relu
             )
         elif count <= 2 * lanes:
-            _multiply_panel(
+            upcoming = _multiply_panel(
                 zeros(out, _TWO), out, left, right, initial, column, count, upcoming, relu
             )
         elif count <= 3 * lanes:
-            _multiply_panel(
+            upcoming = _multiply_panel(
                 zeros(out, _THREE), out, left, right, initial, column, count, upcoming, relu
             )
         else:
-            _multiply_panel(
+            upcoming = _multiply_panel(
                 zeros(out, _FOUR), out, left, right, initial, column, count, upcoming, relu
             )
         column += count

@@ -10,7 +10,7 @@ import numpy as np
 
 from .buffers import CACHE_LINE, Array, scratch
 from .jit import helper
-from .matmul import TILE_ROWS, multiply, multiply_fused
+from .matmul import TILE_ROWS, multiply_fused
 from .memory import address, copy
 from .planes import Layout
 from .simd import REGISTER_BYTES, fma, length, load, store, zeros
@@ -56,6 +56,16 @@ def locate_task(task: int, by_sample: Array, block: Array, samples: int) -> Any:
 
 
 @helper
+def _rows_after(chunk: Array, sample: int) -> Any:
+    """The addresses of the rows that are used after ``chunk[sample]``, as a rule."""
+    extent = chunk.shape[1] * chunk.strides[1]
+    first = address(chunk) + (
+        extent if sample + 1 == len(chunk) else (sample + 1) * chunk.strides[0]
+    )
+    return first, first + extent
+
+
+@helper
 def add_rows(sums: Array, rank: int, rows: Array) -> None:
     zero = zeros(rows, REGISTER_BYTES)
     for column in range(0, rows.shape[1], length(zero)):
@@ -87,9 +97,12 @@ def collect(
     block = blocks[worker.rank]
     orders, channels = by_sample.shape[1], by_sample.shape[4]
     orders_per_block = block.shape[2] // channels
+    fetch_wide = max(out.shape[2], partner.shape[2]) >= orders * channels  # The larger side.
     first_task, last_task = share(worker, count_tasks(by_sample, block))
     for task in range(first_task, last_task):
         part, first_sample, start, stop = locate_task(task, by_sample, block, samples)
+        members = slice(first_sample, first_sample + part.shape[1])
+        results, partners = out[members, start:stop], partner[members, start:stop]
         for first_order in range(0, orders, orders_per_block):
             count = min(orders_per_block, orders - first_order)
             low, high = first_order * channels, (first_order + count) * channels
@@ -111,13 +124,14 @@ def collect(
                 else:
                     packed = block[sample, : stop - start, : high - low]
                 if len(out):
-                    rows = out[first_sample + sample, start:stop]
+                    rows = results[sample]
+                    upcoming = _rows_after(results, sample) if fetch_wide else upcoming
                     initial = rows if first_order else bias
                     multiply_fused(rows, packed, weight[low:high], initial, upcoming, False)
                 if len(partner):
                     grad = weight_grads[worker.rank, low:high]
-                    rows = partner[first_sample + sample, start:stop]
-                    multiply_fused(grad, packed.T, rows, grad, upcoming, False)
+                    upcoming = _rows_after(partners, sample) if fetch_wide else upcoming
+                    multiply_fused(grad, packed.T, partners[sample], grad, upcoming, False)
         for sample in range(part.shape[1] if len(summed) else 0):
             add_rows(sums, worker.rank, summed[first_sample + sample, start:stop])
 
@@ -132,13 +146,15 @@ def spread(worker: Worker, by_sample: Array, blocks: Array, signals: Array, weig
     for task in range(first_task, last_task):
         part, first_sample, start, stop = locate_task(task, by_sample, block, len(signals))
         filled = block[: part.shape[1], : stop - start]
+        chunk = signals[first_sample : first_sample + len(filled), start:stop]
         for first_order in range(0, orders, orders_per_block):
             count = min(orders_per_block, orders - first_order)
             columns = weight[:, first_order * channels : (first_order + count) * channels]
             for sample in range(len(filled)):
                 packed = part[first_order, sample] if count == 1 else filled[sample]
                 packed = packed[:, : count * channels]
-                multiply(packed, signals[first_sample + sample, start:stop], columns, packed[:0])
+                upcoming = _rows_after(chunk, sample)
+                multiply_fused(packed, chunk[sample], columns, packed[:0], upcoming, False)
             for order in range(count if count > 1 else 0):
                 low = order * channels
                 copy(part[first_order + order], filled[:, :, low : low + channels])

@@ -7,8 +7,6 @@ registers, because storing part of one is slow; the next node overwrites what th
 
 from typing import Any
 
-import numpy as np
-
 from .buffers import Array, aligned, empty, scratch, zeroed
 from .dense import add_block_product, allocate_sums
 from .jit import helper

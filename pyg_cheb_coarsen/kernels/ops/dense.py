@@ -11,12 +11,15 @@ from .operator import operator
 
 MIN_ROWS = 4  # With fewer, reading the weights is all the cost, and the kernels only add to it.
 _MIN_WORK = 1 << 22  # Below this many multiply-adds, calling a kernel costs more than it saves.
+_ROWS_PER_ALLOCATION = (
+    8  # Fresh memory for the weights' gradient costs at least so many rows' work.
+)
 
 
 def dense(x: Tensor, weight: Tensor) -> Tensor:
     """``x @ weight.T`` for a few long rows ``x``, compiled where that pays."""
     fits = is_compiled(x, weight) and weight.shape[1:] == (x.size(1),)
-    if fits and x.size(0) >= MIN_ROWS and x.size(0) * weight.numel() >= _MIN_WORK:
+    if fits and max(x.size(0), _ROWS_PER_ALLOCATION) * weight.numel() >= _MIN_WORK:
         return _dense(x, weight)
     return F.linear(x, weight)
 
@@ -29,10 +32,20 @@ def product(left: Tensor, right: Tensor, transpose: bool = False) -> Tensor:
     return (left.T if transpose else left) @ right
 
 
+def _into_reused_memory(left: Tensor, right: Tensor) -> Tensor:
+    """torch's own product. On few rows, fresh pages for the result would cost more than it does."""
+    from ..cpu.buffers import empty
+
+    out = empty((len(left), right.size(1)), left.numpy(force=True).dtype)
+    return torch.mm(left, right, out=torch.from_numpy(out))
+
+
 @operator("dense")
 def _dense(x: Tensor, weight: Tensor) -> Tensor:
     from ..cpu import dense
 
+    if len(x) < MIN_ROWS:
+        return _into_reused_memory(x, weight.T)
     return torch.from_numpy(dense.wide_product(as_array(x), as_array(weight)))
 
 
@@ -45,6 +58,8 @@ def _(x: Tensor, weight: Tensor) -> Tensor:
 def _product(left: Tensor, right: Tensor, transpose: bool) -> Tensor:
     from ..cpu import dense
 
+    if len(left) < MIN_ROWS:
+        return _into_reused_memory(left.T if transpose else left, right)
     return torch.from_numpy(dense.product(as_array(left), as_array(right), transpose))
 
 

@@ -59,9 +59,8 @@ def locate_task(task: int, by_sample: Array, block: Array, samples: int) -> Any:
 def _rows_after(chunk: Array, sample: int) -> Any:
     """The addresses of the rows that are used after ``chunk[sample]``, as a rule."""
     extent = chunk.shape[1] * chunk.strides[1]
-    first = address(chunk) + (
-        extent if sample + 1 == len(chunk) else (sample + 1) * chunk.strides[0]
-    )
+    distance = (sample + 1) * chunk.strides[0] if sample + 1 < len(chunk) else extent
+    first = address(chunk) + distance
     return first, first + extent
 
 

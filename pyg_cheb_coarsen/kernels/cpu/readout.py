@@ -114,18 +114,18 @@ def _prepare(x: Array, basis: Array, filters: Array, bias: Array, weight: Array)
     layout = Layout.of(samples, nodes, channels, orders, x.itemsize)
     threads = team_size(samples * weight.size)
     padding = -width % (REGISTER_BYTES // x.itemsize)
-    filters, unpadded = zeroed((orders * channels + 1, width + padding), x.dtype), filters
-    filters[:-1, :width], filters[-1, :width] = unpadded.swapaxes(1, 2).reshape(-1, width), bias
+    padded = zeroed((orders * channels + 1, width + padding), x.dtype)
+    padded[:-1, :width], padded[-1, :width] = filters.swapaxes(1, 2).reshape(-1, width), bias
     columns = min(_BLOCK_BYTES // (samples * x.itemsize), _BLOCK_COLUMNS)
-    step = max(columns // max(width, len(filters)), 1)
+    step = max(columns // max(width, len(padded)), 1)
     slots = layout.groups * layout.group_size
     if channels == 1:
-        packed = empty((threads, step, len(filters), slots), x.dtype).swapaxes(2, 3)
+        packed = empty((threads, step, len(padded), slots), x.dtype).swapaxes(2, 3)
     else:
-        packed = empty((threads, step, slots, len(filters)), x.dtype)
+        packed = empty((threads, step, slots, len(padded)), x.dtype)
     packed[..., -1] = 1
     features = scratch((threads, samples, step * width + padding), x.dtype)
-    return threads, layout.by_sample(basis).swapaxes(2, 3), filters, width, packed, features
+    return threads, layout.by_sample(basis).swapaxes(2, 3), padded, width, packed, features
 
 
 def forward(x: Array, basis: Array, filters: Array, bias: Array, weight: Array) -> Array:
@@ -144,18 +144,8 @@ def backward(
     threads, by_node, padded, *shared, features = _prepare(x, basis, filters, bias, weight)
     filter_grads = zeroed((threads, *padded.shape), x.dtype)
     weight_grad, feature_grads = empty(weight.shape, x.dtype), scratch(features.shape, x.dtype)
-    _readout_backward(
-        threads,
-        by_node,
-        padded,
-        *shared,
-        features,
-        weight,
-        grad,
-        filter_grads,
-        weight_grad,
-        feature_grads,
-    )
+    grads = grad, filter_grads, weight_grad, feature_grads
+    _readout_backward(threads, by_node, padded, *shared, features, weight, *grads)
     total = filter_grads[..., :width].sum(0)
     filter_grad = total[:-1].reshape(orders, channels, width).swapaxes(1, 2)
     return aligned(filter_grad), aligned(total[-1]), weight_grad

@@ -11,9 +11,7 @@ from .operator import operator
 
 MIN_ROWS = 4  # With fewer, reading the weights is all the cost, and the kernels only add to it.
 _MIN_WORK = 1 << 22  # Below this many multiply-adds, calling a kernel costs more than it saves.
-_ROWS_PER_ALLOCATION = (
-    8  # Fresh memory for the weights' gradient costs at least so many rows' work.
-)
+_ROWS_PER_ALLOCATION = 8  # A gradient in fresh memory costs at least as much as so many rows.
 
 
 def dense(x: Tensor, weight: Tensor) -> Tensor:

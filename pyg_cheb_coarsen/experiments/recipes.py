@@ -96,10 +96,11 @@ _MNIST_PAPER = Recipe(
 _MNIST = _with(
     _MNIST_PAPER,
     "the paper's GC32-P4-GC64-P4-FC512 with K=25",
+    rate=0.05,
     rate_decay=1.0,
     one_cycle=True,
     label_smoothing=0.1,
-    epochs=12,
+    epochs=24,
 )
 _ONE_LAYER: dict[str, Any] = {"pool_sizes": None, "hidden_channels": [], "dropout": 0.0}
 _GC10 = _with(
@@ -163,7 +164,9 @@ RECIPES = {
         distortion=0.1,
         epochs=20,
     ),
-    "mnist-cnn": _with(_MNIST, "the classical CNN of the same size", model="cnn"),
+    "mnist-cnn": _with(
+        _MNIST, "the classical CNN of the same size", model="cnn", rate=0.03, epochs=12
+    ),
     "mnist-random": _with(_MNIST_PAPER, "mnist-paper on a random graph", random_graph=True),
     "mnist-gc10": _GC10,
     **{

@@ -49,7 +49,8 @@ def basis_shape(x: Tensor, orders: int) -> list[int]:
     from ..cpu.planes import Layout
 
     samples, nodes, channels = x.shape
-    return list(Layout.of(samples, nodes, channels, orders, x.element_size()).shape)
+    layout = Layout.of(samples, nodes, channels, orders, x.element_size())
+    return [layout.groups, orders, nodes, layout.pitch]  # torch 2.7 cannot trace `layout.shape`.
 
 
 def portable_grads(

@@ -43,7 +43,7 @@ def test_opcheck():
         (library.conv, x, leaf(4, 5, 2), leaf(5), *matrix, True, kept),
         (library.conv, leaf(3, 8, 5), leaf(4, 2, 5), None, *matrix, False, [0]),
         (library.readout, x, leaf(4, 3, 2), leaf(3), leaf(2, 24), *matrix, True, kept),
-        (library.dense, leaf(3, 8), leaf(5, 8)),
+        (library.dense, leaf(3, 1024), leaf(5, 1024)),
         (library.dense, leaf(4, 8), leaf(5, 8)),
         (library.product, leaf(4, 8), leaf(4, 5), True),
         (library.product, leaf(3, 8), leaf(3, 5), True),
@@ -68,7 +68,9 @@ def test_compiled_kernels_equal_the_portable_ones(chebyshev, channels):
     assert_same_function(*both, [x])
 
 
-@pytest.mark.parametrize("shape", [(50, 3001, 37), (1300, 131, 150), (2, 20_001, 107)])
+@pytest.mark.parametrize(
+    "shape", [(50, 3001, 37), (1300, 131, 150), (2, 40_001, 55), (1, 600_001, 1), (6, 1027, 601)]
+)
 def test_dense_equals_linear(shape):
     x, weight = leaf(*shape[:2]), leaf(shape[2], shape[1])
     assert_same_function(ops.dense(x, weight), x @ weight.T, [x, weight])

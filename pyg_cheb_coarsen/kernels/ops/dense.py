@@ -9,15 +9,14 @@ from torch import Tensor
 from .bridge import as_array, is_compiled
 from .operator import operator
 
-MIN_ROWS = 4  # With fewer, reading the weights is all the cost, and the kernels only add to it.
 _MIN_WORK = 1 << 22  # Below this many multiply-adds, calling a kernel costs more than it saves.
-_ROWS_PER_ALLOCATION = 8  # A gradient in fresh memory costs at least as much as so many rows.
+_ROWS_PER_TRIP = 8  # Moving the weights takes at least as long as multiplying so many rows.
 
 
 def dense(x: Tensor, weight: Tensor) -> Tensor:
     """``x @ weight.T`` for a few long rows ``x``, compiled where that pays."""
     fits = is_compiled(x, weight) and weight.shape[1:] == (x.size(1),)
-    if fits and max(x.size(0), _ROWS_PER_ALLOCATION) * weight.numel() >= _MIN_WORK:
+    if fits and max(x.size(0), _ROWS_PER_TRIP) * weight.numel() >= _MIN_WORK:
         return _dense(x, weight)
     return F.linear(x, weight)
 
@@ -30,21 +29,15 @@ def product(left: Tensor, right: Tensor, transpose: bool = False) -> Tensor:
     return (left.T if transpose else left) @ right
 
 
-def _into_reused_memory(left: Tensor, right: Tensor) -> Tensor:
-    """torch's own product. On few rows, fresh pages for the result would cost more than it does."""
-    from ..cpu.buffers import empty
+def _kernels_for(samples: int, columns: int) -> Any:
+    from ..cpu import dense, few_rows
 
-    out = empty((len(left), right.size(1)), left.numpy(force=True).dtype)
-    return torch.mm(left, right, out=torch.from_numpy(out))
+    return few_rows if few_rows.fits(samples, columns) else dense
 
 
 @operator("dense")
 def _dense(x: Tensor, weight: Tensor) -> Tensor:
-    from ..cpu import dense
-
-    if len(x) < MIN_ROWS:
-        return _into_reused_memory(x, weight.T)
-    return torch.from_numpy(dense.wide_product(as_array(x), as_array(weight)))
+    return torch.from_numpy(_kernels_for(*x.shape).wide_product(as_array(x), as_array(weight)))
 
 
 @_dense.register_fake
@@ -54,11 +47,8 @@ def _(x: Tensor, weight: Tensor) -> Tensor:
 
 @operator("product")
 def _product(left: Tensor, right: Tensor, transpose: bool) -> Tensor:
-    from ..cpu import dense
-
-    if len(left) < MIN_ROWS:
-        return _into_reused_memory(left.T if transpose else left, right)
-    return torch.from_numpy(dense.product(as_array(left), as_array(right), transpose))
+    kernels = _kernels_for(len(left), right.size(1))
+    return torch.from_numpy(kernels.product(as_array(left), as_array(right), transpose))
 
 
 @_product.register_fake

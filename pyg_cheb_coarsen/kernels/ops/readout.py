@@ -18,9 +18,10 @@ from .bridge import (
     portable_grads,
 )
 from .conv import conv, fits_kernel
-from .dense import MIN_ROWS, dense
+from .dense import dense
 from .operator import operator
 
+_MIN_SAMPLES = 4  # With fewer, the activation is small beside the weights.
 _CHEAP_DEPTH = 32  # So few orders times channels are quicker to mix twice than to store the result.
 
 
@@ -33,7 +34,7 @@ def readout(
     is_cheap = depth <= _CHEAP_DEPTH and in_channels <= out_channels and needs_grad(filters)
     if (
         (depth <= out_channels or is_cheap)
-        and x.size(0) >= MIN_ROWS
+        and x.size(0) >= _MIN_SAMPLES
         and fits_kernel(x, filters, bias, matrix)
         and is_compiled(x, weight)
         and weight.shape[1:] == (x.size(1) * out_channels,)

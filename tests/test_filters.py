@@ -25,8 +25,8 @@ def graph():
     return graph
 
 
-def signals(channels):
-    return torch.randn(2, 16, channels, dtype=torch.double, requires_grad=True)
+def signals(channels, samples=2):
+    return torch.randn(samples, 16, channels, dtype=torch.double, requires_grad=True)
 
 
 @pytest.mark.parametrize("channels", [(2, 3), (3, 2)])
@@ -60,9 +60,11 @@ def filtered(graph, x, response):
     return torch.einsum("nf,fio,mf,bmi->bno", basis, response, basis, x)
 
 
-def test_fourier_conv(graph):
-    conv, x = FourierConv(2, 3, graph).double(), signals(2)
-    assert conv.weight.shape == (16, 2, 3)
+@pytest.mark.parametrize(("samples", "channels"), [(2, (2, 3)), (701, (7, 19))])
+def test_fourier_conv(graph, samples, channels):
+    conv, x = FourierConv(*channels, graph).double(), signals(channels[0], samples)
+    torch.nn.init.normal_(conv.bias)
+    assert conv.weight.shape == (16, *channels)
     expected = filtered(graph, x, conv.weight) + conv.bias
     assert_same_function(conv(x), expected, [x, *conv.parameters()])
 

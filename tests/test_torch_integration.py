@@ -47,6 +47,8 @@ def test_opcheck():
         (library.dense, leaf(4, 8), leaf(5, 8)),
         (library.product, leaf(4, 8), leaf(4, 5), True),
         (library.product, leaf(3, 8), leaf(3, 5), True),
+        (library.swap, leaf(4, 3, 2)),
+        (library.batched_product, leaf(2, 4, 3), leaf(2, 3, 5)),
         (library.max_pool, leaf(2, 8, 3), real, 2, True),
         (library.csr_pattern, path(5).edge_index, 5),
     ):
@@ -134,6 +136,12 @@ def test_compile_makes_one_graph(settings):
     for batch_size in (4, 7):
         x = torch.randn(batch_size, 25, 1)
         assert_same_function(compiled(x), model(x), list(model.parameters()), tolerance=1e-5)
+
+
+def test_compile_takes_a_spectral_model():
+    model, x = ChebNet(pixel_graph(9), 16, 3, (8,), filter="spline"), torch.randn(60, 81, 16)
+    compiled = torch.compile(model, fullgraph=True)
+    assert_same_function(compiled(x), model(x), list(model.parameters()), tolerance=1e-4)
 
 
 @nets

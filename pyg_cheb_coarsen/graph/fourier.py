@@ -1,11 +1,14 @@
 """The eigendecomposition of a Laplacian."""
 
 import torch
+from numpy.polynomial.chebyshev import chebvander
+from numpy.polynomial.polynomial import polyvander
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import coalesce
 
 from ..checks import check_choice
+from ..kernels.sparse import SparseMatrix
 from .adjacency import read_graph
 from .laplacian import entry_positions, laplacian_entries
 from .memo import Memo, fingerprints
@@ -54,3 +57,25 @@ def eigendecomposition(memo: Memo, graph: Data, normalization: str | None) -> tu
 
     key = ("fourier", num_nodes, normalization, fingerprints((edge_index, weight)))
     return memo.get(key, decompose)
+
+
+def polynomial_spectrum(
+    memo: Memo, matrix: SparseMatrix, orders: int, chebyshev: bool
+) -> tuple[Tensor, Tensor] | None:
+    """If ``matrix`` is symmetric: its eigenvectors, and each eigenvalue's ``T_k``, ``[N, K]``."""
+    pointers, neighbors, values = (field[0] for field in matrix)
+
+    def decompose() -> tuple[Tensor, Tensor] | None:
+        rows, num_nodes = torch.repeat_interleave(pointers.diff()), len(pointers) - 1
+        dense = values.new_zeros(num_nodes, num_nodes, dtype=torch.float64)
+        dense.index_put_((rows, neighbors), values.double(), accumulate=True)
+        if not torch.allclose(dense, dense.T, rtol=8 * torch.finfo(values.dtype).eps, atol=0):
+            return None
+        eigenvalues, vectors = torch.linalg.eigh(dense)
+        vander = chebvander if chebyshev else polyvander
+        polynomials = torch.from_numpy(vander(eigenvalues.numpy(), orders - 1))
+        return vectors.to(values.dtype).contiguous(), polynomials.to(values.dtype).contiguous()
+
+    # The last bits of the decomposition depend on the number of threads.
+    settings = orders, chebyshev, torch.get_num_threads()
+    return memo.get(("spectrum", settings, fingerprints((pointers, neighbors, values))), decompose)

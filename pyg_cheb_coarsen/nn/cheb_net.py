@@ -16,6 +16,7 @@ from ..graph.adjacency import Adjacency, read_graph
 from ..graph.tree_order import check_signal, real_mask, take_nodes
 from ..kernels import ops
 from ..transforms import GraclusCoarsen
+from .by_frequency import filter_by_frequency
 from .fourier_conv import FourierConv, SpectralSplineConv
 from .polynomial_conv import FastChebConv, PolynomialConv, PolynomialFilter
 from .pool import levels_of
@@ -172,11 +173,13 @@ class ChebNet(torch.nn.Module):
     def _through_first_dense_layer(self, x: Tensor) -> Tensor:
         weight = current_weight(self.lins[0])
         for conv, level, size in zip(self.convs, self.levels, self.pool_sizes, strict=False):
+            adjacency = Adjacency(level.edge_index, level.edge_weight)
             if not isinstance(conv, PolynomialFilter):
                 x = conv(x)
+            elif (filtered := filter_by_frequency(conv, x, adjacency)) is not None:
+                x = filtered
             elif size is None and conv is self.convs[-1] and conv.bias is not None:
-                matrix = conv.laplacian(x, Adjacency(level.edge_index, level.edge_weight))
-                filters = conv.stacked_weight()
+                filters, matrix = conv.stacked_weight(), conv.laplacian(x, adjacency)
                 return ops.readout(x, filters, conv.bias, weight, matrix, conv.chebyshev)
             else:
                 x = conv(x, level.edge_index, level.edge_weight)

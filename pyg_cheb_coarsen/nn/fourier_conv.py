@@ -8,7 +8,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..checks import check_count
-from .graph_fourier import GraphFourier
+from ..graph.tree_order import check_signal
+from ..kernels import ops
+from .graph_fourier import GraphFourier, apply_response
 from .signals import as_batch, check_input, like_batch
 
 
@@ -43,10 +45,8 @@ class SpectralFilter(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = check_input(x, self.in_channels, self.weight)
-        spectrum = self.fourier(as_batch(x)).transpose(0, 1)
-        out = self.fourier.inverse(torch.bmm(spectrum, self.response()).transpose(0, 1))
-        out = like_batch(out.contiguous(), x)
-        return out if self.bias is None else out + self.bias
+        check_signal(x, len(vectors := self.fourier.eigenvectors))
+        return like_batch(apply_response(as_batch(x), vectors, self.response(), self.bias), x)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, coefficients={len(self.weight)}"
@@ -110,4 +110,5 @@ class SpectralSplineConv(SpectralFilter):
         self.register_buffer("splines", torch.from_numpy(splines).to(eigenvalues))
 
     def response(self) -> Tensor:
-        return torch.tensordot(self.splines.to(self.weight.dtype), self.weight, dims=1)
+        gains = ops.product(self.splines.to(self.weight.dtype), self.weight.flatten(1))
+        return gains.unflatten(1, self.weight.shape[1:])

@@ -10,14 +10,23 @@ from ..graph.tree_order import check_signal
 from ..kernels import ops
 
 
-def _apply_to_nodes(matrix: Tensor, x: Tensor, transpose: bool) -> Tensor:
-    """``matrix @ x`` or ``matrix.T @ x``, as one product for the whole batch."""
-    check_signal(x, len(matrix))
+def _transform(vectors: Tensor, x: Tensor, transpose: bool) -> Tensor:
+    """``vectors @ x`` or ``vectors.T @ x`` for ``[N, ...]``, as one product for the whole batch."""
+    return ops.product(vectors.to(x.dtype), x.flatten(1), transpose).view(x.shape)
+
+
+def _apply_to_nodes(vectors: Tensor, x: Tensor, transpose: bool) -> Tensor:
+    check_signal(x, len(vectors))
     if not x.is_floating_point():
         raise TypeError(f"x must be a floating-point tensor, got {x.dtype}.")
-    columns = x.movedim(-2, 0)
-    out = ops.product(matrix.to(x.dtype), columns.flatten(1), transpose)
-    return out.view(columns.shape).movedim(0, -2)
+    return _transform(vectors, x.movedim(-2, 0), transpose).movedim(0, -2)
+
+
+def apply_response(x: Tensor, vectors: Tensor, response: Tensor, bias: Tensor | None) -> Tensor:
+    """Filter ``x``, ``[B, N, in]``, with the gains ``[N, in, out]`` of each eigenvector."""
+    spectrum = _transform(vectors, ops.swap(x), transpose=True)
+    out = ops.swap(_transform(vectors, ops.batched_product(spectrum, response), transpose=False))
+    return out if bias is None else out.add_(bias)
 
 
 class GraphFourier(torch.nn.Module):

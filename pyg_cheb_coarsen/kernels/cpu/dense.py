@@ -43,11 +43,13 @@ def _product(
     """
     left_pack, right_pack = packs[worker.rank, :1], packs[worker.rank, 1:]
     row_tiles = -(-len(out) // TILE_ROWS)
-    task, last_task = share(worker, row_tiles * -(-out.shape[1] // _PACK))
-    while task < last_task:
-        column_block, first = divmod(task, row_tiles)
-        last = min(row_tiles, first + last_task - task)
-        columns = slice(column_block * _PACK, (column_block + 1) * _PACK)
+    low, high = share(worker, row_tiles * out.shape[1])  # By area: the last block may be narrow.
+    for column in range(0, out.shape[1], _PACK):
+        columns, width = slice(column, column + _PACK), min(_PACK, out.shape[1] - column)
+        first = max((low - column * row_tiles) // width, 0)
+        last = min((high - column * row_tiles) // width, row_tiles)
+        if first >= last:
+            continue
         for start in range(0, right.shape[1], _PACK):
             inner = slice(start, start + _PACK)
             part = right[:, inner, columns]
@@ -59,7 +61,6 @@ def _product(
                 copy(left_pack, part)
                 packed, block = left_pack[0, : part.shape[1], : part.shape[2]], out[rows, columns]
                 multiply(block, packed.T if flip else packed, factor, block if start else block[:0])
-        task += last - first
 
 
 def product(left: Array, right: Array, flip: bool) -> Array:
@@ -77,3 +78,17 @@ def wide_product(x: Array, weight: Array) -> Array:
     sums, transposed = allocate_sums(threads, len(x), weight, _BLOCK_COLUMNS)
     _wide_product(threads, x, weight, sums, transposed)
     return aligned(sums.sum(0))
+
+
+@parallel
+def _batched_product(worker: Worker, out: Array, left: Array, right: Array) -> None:
+    first, last = share(worker, len(out))
+    for index in range(first, last):
+        multiply(out[index], left[index], right[index], right[index, :0])
+
+
+def batched_product(left: Array, right: Array) -> Array:
+    """``left[i] @ right[i]``, for matrices that fit the cache. ``left`` may have any strides."""
+    out = empty((*left.shape[:2], right.shape[2]), left.dtype)
+    _batched_product(team_size(left.size * right.shape[2]), out, left, right)
+    return out

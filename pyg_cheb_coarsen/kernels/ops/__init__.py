@@ -3,9 +3,10 @@
 Shapes that do not fit never reach a compiled loop: they go to torch, which broadcasts or refuses.
 """
 
+from .batches import batched_product, swap
 from .conv import conv
 from .dense import dense, product
 from .pool import max_pool
 from .readout import readout
 
-__all__ = ["conv", "dense", "max_pool", "product", "readout"]
+__all__ = ["batched_product", "conv", "dense", "max_pool", "product", "readout", "swap"]

@@ -24,8 +24,11 @@ def needs_grad(tensor: Tensor) -> bool:
 def as_array(tensor: Tensor | None) -> Any:
     if tensor is None:
         return None
-    if tensor.is_contiguous():
-        return tensor.numpy(force=True)
+    return tensor.numpy(force=True) if tensor.is_contiguous() else copy_to_array(tensor)
+
+
+def copy_to_array(tensor: Tensor) -> Any:
+    """A contiguous copy, in reused memory."""
     from ..cpu.buffers import empty
 
     array = empty(tuple(tensor.shape), tensor.numpy(force=True).dtype)

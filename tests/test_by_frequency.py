@@ -5,10 +5,11 @@ import pickle
 import pytest
 import torch
 from helpers import assert_same_function, untidy_graph
+from torch.nn.utils import prune
 from torch_geometric.nn import ChebConv
 from torch_geometric.utils import to_undirected
 
-from pyg_cheb_coarsen import ChebNet, gaussian_knn_graph
+from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, gaussian_knn_graph
 from pyg_cheb_coarsen.graph.adjacency import Adjacency
 from pyg_cheb_coarsen.nn import by_frequency
 
@@ -89,3 +90,27 @@ def test_learned_edges_get_their_gradient(calls):
     weight = model.levels[0].edge_weight.requires_grad_()
     assert_same_function(model(x), by_layers(model, x), [weight])
     assert not calls
+
+
+def test_fake_nodes_reach_nothing(calls):
+    graph = GraclusCoarsen(2)(gaussian_knn_graph(torch.rand(70, 2), k=5))
+    model, x = small_net(graph, pool_sizes=(4,))
+    expected = model(x)
+    x[:, ~graph.real_mask] = torch.nan
+    assert torch.equal(model(x), expected)
+    assert len(calls) == 2
+    assert x.isnan().any()
+
+
+@pytest.mark.parametrize("K", [1, 20])  # The fused readout, and the eigenbasis.
+def test_a_customized_filter_is_called(K):
+    class Doubled(FastChebConv):
+        def forward(self, *inputs):
+            return 2 * super().forward(*inputs)
+
+    model, x = small_net(K=K)
+    conv = prune.l1_unstructured(model.convs[0], "bias", 0.3)
+    conv.bias_orig.data += 1
+    torch.testing.assert_close(model(x), by_layers(model, x), rtol=1e-4, atol=1e-4)
+    model.convs[0] = Doubled(33, 41, K)
+    torch.testing.assert_close(model(x), by_layers(model, x), rtol=1e-4, atol=1e-4)

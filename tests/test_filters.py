@@ -116,3 +116,11 @@ def test_refusals(graph):
     ):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_spectral_layers_under_transforms(graph):
+    conv, x = SpectralSplineConv(7, 19, graph, K=5).float(), signals(7, 701).float()
+    expected = torch.autograd.grad(conv(x).square().sum(), x)[0]
+    torch.testing.assert_close(torch.func.grad(lambda x: conv(x).square().sum())(x), expected)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert conv(x[:2]).dtype == conv(x).dtype == torch.float32

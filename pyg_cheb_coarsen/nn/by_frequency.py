@@ -29,17 +29,24 @@ _spectra: WeakKeyDictionary[PolynomialFilter, Memo] = WeakKeyDictionary()
 
 def _is_quicker(conv: PolynomialFilter, x: Tensor, edges: int) -> bool:
     samples, nodes, _ = x.shape
-    (narrow, wide), orders = sorted((conv.in_channels, conv.out_channels)), len(conv.lins)
+    orders = len(conv.lins)
+    narrow, wide = sorted((conv.in_channels, conv.out_channels))
     if nodes > _MAX_NODES or wide > samples * orders:  # The gains would outgrow the basis.
         return False
-    gains = nodes * narrow * wide
-    recurrence = samples * orders * (gains + _SPARSE_COST * edges * narrow)
-    transforms = samples * nodes * (nodes + _MEMORY_COST) * (narrow + wide)
-    return transforms + gains * (samples + orders + _MEMORY_COST) + _CALL_COST < recurrence
+    num_gains = nodes * narrow * wide
+    recurrence = samples * orders * (num_gains + _SPARSE_COST * edges * narrow)
+    transforms = samples * nodes * (narrow + wide) * (nodes + _MEMORY_COST)
+    mixing = num_gains * (orders + _MEMORY_COST + samples)  # Each is made, stored and applied.
+    return transforms + mixing + _CALL_COST < recurrence
 
 
-def filter_by_frequency(conv: PolynomialFilter, x: Tensor, adjacency: Adjacency) -> Tensor | None:
-    """``conv``'s output for ``x``, ``[B, N, F]``, or ``None`` where the recurrence is the way."""
+def filter_by_frequency(
+    conv: PolynomialFilter, x: Tensor, adjacency: Adjacency, wanted: Tensor | None = None
+) -> Tensor | None:
+    """``conv``'s output for ``x``, ``[B, N, F]``, or ``None`` where the recurrence is the way.
+
+    Nodes outside the mask ``wanted`` have no edges. They are cleared, or a NaN there would spread.
+    """
     if torch.compiler.is_compiling() or not x.is_cpu:
         return None
     if len(conv.lins) == 1 or not _is_quicker(conv, x, adjacency.num_edges):
@@ -51,6 +58,8 @@ def filter_by_frequency(conv: PolynomialFilter, x: Tensor, adjacency: Adjacency)
     if (spectrum := polynomial_spectrum(memo, matrix, len(weight), conv.chebyshev)) is None:
         return None
     vectors, polynomials = spectrum
+    if wanted is not None and not wanted.all():
+        x = x.masked_fill(~wanted[:, None], 0)
     with torch.autocast("cpu", enabled=False):  # As precise as the recurrence.
         response = ops.product(polynomials, weight.mT.flatten(1))
         return apply_response(x, vectors, response.unflatten(1, weight.mT.shape[1:]), conv.bias)

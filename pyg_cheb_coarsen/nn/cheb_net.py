@@ -35,6 +35,12 @@ def _counts(name: str, values: Any, repeat: int = 1) -> list[int]:
     return [check_count(name, value) for value in values]
 
 
+def _is_customized(conv: PolynomialFilter) -> bool:
+    """Whether its call does more than the filter, so that no shortcut may replace it."""
+    has_hooks = conv._forward_pre_hooks or conv._forward_hooks or conv._backward_hooks
+    return bool(has_hooks) or type(conv).forward is not PolynomialFilter.forward
+
+
 class _Level(torch.nn.Module):
     """The graph that one filter works on, as buffers."""
 
@@ -73,7 +79,7 @@ class ChebNet(torch.nn.Module):
     Each entry of ``conv_channels`` is a filter, a bias, a ReLU and a max pool. The result is
     flattened, node by node, and goes through hidden layers with ReLU and dropout to the logits.
     The filters are ``convs`` and the dense layers ``lins``. Steps are fused where that is faster,
-    so a forward hook on one of them may not run.
+    so a forward hook on the first dense layer does not run.
 
     Args:
         graph: The graph. If it has too few levels for the pools, the model coarsens it.
@@ -174,10 +180,14 @@ class ChebNet(torch.nn.Module):
         weight = current_weight(self.lins[0])
         for conv, level, size in zip(self.convs, self.levels, self.pool_sizes, strict=False):
             adjacency = Adjacency(level.edge_index, level.edge_weight)
+            # Only the first filter can meet a user's values on fake nodes, which a pool ignores.
+            wanted = level.real_mask if size and conv is self.convs[0] else None
             if not isinstance(conv, PolynomialFilter):
                 x = conv(x)
-            elif (filtered := filter_by_frequency(conv, x, adjacency)) is not None:
-                x = filtered
+            elif _is_customized(conv):
+                x = conv(x, level.edge_index, level.edge_weight)
+            elif (filtered := filter_by_frequency(conv, x, adjacency, wanted)) is not None:
+                x = filtered  # Where it applies, this saves more than the fused readout.
             elif size is None and conv is self.convs[-1] and conv.bias is not None:
                 filters, matrix = conv.stacked_weight(), conv.laplacian(x, adjacency)
                 return ops.readout(x, filters, conv.bias, weight, matrix, conv.chebyshev)

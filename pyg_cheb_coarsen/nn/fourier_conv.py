@@ -45,7 +45,8 @@ class SpectralFilter(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = check_input(x, self.in_channels, self.weight)
-        check_signal(x, len(vectors := self.fourier.eigenvectors))
+        vectors = self.fourier.eigenvectors
+        check_signal(x, len(vectors))
         return like_batch(apply_response(as_batch(x), vectors, self.response(), self.bias), x)
 
     def extra_repr(self) -> str:

@@ -8,6 +8,7 @@ from ..graph.fourier import eigendecomposition
 from ..graph.memo import Memo
 from ..graph.tree_order import check_signal
 from ..kernels import ops
+from ..kernels.ops.bridge import is_compiled
 
 
 def _transform(vectors: Tensor, x: Tensor, transpose: bool) -> Tensor:
@@ -26,7 +27,9 @@ def apply_response(x: Tensor, vectors: Tensor, response: Tensor, bias: Tensor | 
     """Filter ``x``, ``[B, N, in]``, with the gains ``[N, in, out]`` of each eigenvector."""
     spectrum = _transform(vectors, ops.swap(x), transpose=True)
     out = ops.swap(_transform(vectors, ops.batched_product(spectrum, response), transpose=False))
-    return out if bias is None else out.add_(bias)
+    if bias is None:
+        return out
+    return out.add_(bias) if is_compiled(out, bias) else out + bias
 
 
 class GraphFourier(torch.nn.Module):

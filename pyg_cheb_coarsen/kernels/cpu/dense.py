@@ -43,7 +43,8 @@ def _product(
     """
     left_pack, right_pack = packs[worker.rank, :1], packs[worker.rank, 1:]
     row_tiles = -(-len(out) // TILE_ROWS)
-    low, high = share(worker, row_tiles * out.shape[1])  # By area: the last block may be narrow.
+    # The last block may be narrow, so the unit of work is one column of one tile.
+    low, high = share(worker, row_tiles * out.shape[1])
     for column in range(0, out.shape[1], _PACK):
         columns, width = slice(column, column + _PACK), min(_PACK, out.shape[1] - column)
         first = max((low - column * row_tiles) // width, 0)

@@ -13,8 +13,8 @@ _STRIP = 16384  # Columns. The samples' part of a strip stays in cache.
 _WORK_PER_WEIGHT = 4  # Moving one takes about as long as so many multiply-adds.
 
 
-def fits(samples: int, columns: int) -> bool:
-    return samples <= TILE_ROWS and columns >= _MIN_COLUMNS
+def fits(rows: int, columns: int) -> bool:
+    return rows <= TILE_ROWS and columns >= _MIN_COLUMNS
 
 
 @parallel

@@ -10,6 +10,8 @@ from torch import Tensor
 
 def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
     """Whether the compiled kernels take these tensors."""
+    if torch._C._are_functorch_transforms_active():
+        return False
     return x.dtype in (torch.float32, torch.float64) and all(
         tensor.is_cpu and tensor.dtype == x.dtype and tensor.numel() > 0
         for tensor in (x, *others)

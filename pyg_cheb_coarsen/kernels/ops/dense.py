@@ -29,10 +29,10 @@ def product(left: Tensor, right: Tensor, transpose: bool = False) -> Tensor:
     return (left.T if transpose else left) @ right
 
 
-def _kernels_for(samples: int, columns: int) -> Any:
+def _kernels_for(rows: int, columns: int) -> Any:
     from ..cpu import dense, few_rows
 
-    return few_rows if few_rows.fits(samples, columns) else dense
+    return few_rows if few_rows.fits(rows, columns) else dense
 
 
 @operator("dense")

@@ -46,12 +46,14 @@ class Workload:
 
     def check_agreement(self):
         """Outputs and gradients, relative to their norm: a ReLU at its edge may flip."""
-        results = {}
+        results, out_grad = {}, None
         for name in ("ours", *self.peers):
             model = self.build(name).eval()
             out = model(*self.inputs[0])
             leaves = [t for t in (self.inputs[0][0], *model.parameters()) if t.requires_grad]
-            grads = torch.autograd.grad(out.square().sum(), leaves)
+            # Terms of one sign would add up to more rounding in a peer than this check allows.
+            out_grad = torch.randn_like(out) if out_grad is None else out_grad
+            grads = torch.autograd.grad(out, leaves, out_grad)
             results[name] = out.detach(), torch.cat([grad.flatten() for grad in grads])
             for ours, theirs in zip(results["ours"], results[name], strict=True):
                 error = (ours - theirs).norm() / theirs.norm()

@@ -238,3 +238,11 @@ def test_bad_input(change, message):
 def test_bad_settings(change):
     with pytest.raises(ValueError, match=next(iter(change))):
         FastChebConv(2, 2, **{"K": 3} | change)
+
+
+def test_a_sum_over_millions_of_rows_keeps_its_precision():
+    conv, x = FastChebConv(1, 2, K=2), torch.rand(40, 100_000, 1)
+    ids = torch.arange(99_999)
+    conv(x, torch.stack([ids, ids + 1])).backward(x.expand(-1, -1, 2))
+    exact = x.double().square().sum().float().expand(2, 1)
+    torch.testing.assert_close(conv.lins[0].weight.grad, exact, rtol=1e-4, atol=0)

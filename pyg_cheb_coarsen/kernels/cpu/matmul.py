@@ -64,15 +64,6 @@ def _multiply_panel(
     for row0 in range(np.uintp(0), np.uintp(len(out)), np.uintp(TILE_ROWS if is_tall else 4)):
         row1, row2, row3, row4, row5 = _next_five(row0, last)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
-        if len(initial) == 1:
-            sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = load(zero, initial, 0, column, count)
-        elif len(initial):
-            sum0 = load(zero, initial, row0, column, count)
-            sum1 = load(zero, initial, row1, column, count)
-            sum2 = load(zero, initial, row2, column, count)
-            sum3 = load(zero, initial, row3, column, count)
-            sum4 = load(zero, initial, row4, column, count)
-            sum5 = load(zero, initial, row5, column, count)
         for inner in range(len(right)):
             keep_rolled()
             prefetch(line)
@@ -84,6 +75,15 @@ def _multiply_panel(
             sum3 = fma(left[row3, inner], vector, sum3)
             sum4 = fma(left[row4, inner], vector, sum4)
             sum5 = fma(left[row5, inner], vector, sum5)
+        # Added last: a running total over many blocks would round their small terms away.
+        if len(initial):
+            step = np.uintp(len(initial) > 1)
+            sum0 = fma(1, load(zero, initial, step * row0, column, count), sum0)
+            sum1 = fma(1, load(zero, initial, step * row1, column, count), sum1)
+            sum2 = fma(1, load(zero, initial, step * row2, column, count), sum2)
+            sum3 = fma(1, load(zero, initial, step * row3, column, count), sum3)
+            sum4 = fma(1, load(zero, initial, step * row4, column, count), sum4)
+            sum5 = fma(1, load(zero, initial, step * row5, column, count), sum5)
         if relu:
             sum0, sum1, sum2 = _relu(sum0), _relu(sum1), _relu(sum2)
             sum3, sum4, sum5 = _relu(sum3), _relu(sum4), _relu(sum5)

@@ -45,15 +45,21 @@ class Workload:
         return peer.to(self.inputs[0][0].device)
 
     def check_agreement(self):
-        """Outputs and gradients, relative to their norm: a ReLU at its edge may flip."""
-        results, out_grad = {}, None
+        """Outputs and gradients, relative to their norm: a ReLU at its edge may flip.
+
+        The peers run in float64 here. In float32, their sums over a large batch can be 2% off.
+        """
+        results = {}
         for name in ("ours", *self.peers):
-            model = self.build(name).eval()
-            out = model(*self.inputs[0])
-            leaves = [t for t in (self.inputs[0][0], *model.parameters()) if t.requires_grad]
-            # Terms of one sign would add up to more rounding in a peer than this check allows.
-            out_grad = torch.randn_like(out) if out_grad is None else out_grad
-            grads = torch.autograd.grad(out, leaves, out_grad)
+            dtype = torch.float32 if name == "ours" else torch.float64
+            model = self.build(name).to(dtype).eval()
+            call = [
+                a.to(dtype) if a is not None and a.is_floating_point() else a
+                for a in self.inputs[0]
+            ]
+            out = model(*call)
+            leaves = [t for t in (call[0], *model.parameters()) if t.requires_grad]
+            grads = torch.autograd.grad(out.square().sum(), leaves)
             results[name] = out.detach(), torch.cat([grad.flatten() for grad in grads])
             for ours, theirs in zip(results["ours"], results[name], strict=True):
                 error = (ours - theirs).norm() / theirs.norm()

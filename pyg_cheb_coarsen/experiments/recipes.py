@@ -119,7 +119,7 @@ _GC32 = _with(
 
 RECIPES = {
     "digits": _DIGITS,
-    "news20": _NEWS,
+    "news20": replace(_NEWS, rate=2e-3, epochs=6),
     "news20-1k": _with(
         _NEWS,
         "1,000 words, GC5 with K=15, FC100",

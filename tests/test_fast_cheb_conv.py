@@ -72,19 +72,23 @@ def test_orders_that_follow_each_other_down_a_long_graph(long_arc, team, threads
     assert_equal_layers(pair(17, 18, 4, "rw"), x, edge_index)
 
 
+@pytest.fixture
+def directions(monkeypatch):
+    """Which of the two sparse products ran."""
+    kernel, seen = sparse_mixing._mix_sparse, set()
+    monkeypatch.setattr(sparse_mixing, "_mix_sparse", lambda *a: (seen.add(a[-1]), kernel(*a)))
+    return seen
+
+
 @pytest.mark.parametrize("dtype", [torch.float, torch.double])
 @pytest.mark.parametrize(
     ("batch", "nodes", "channels", "K", "team"),
     [(11, 203, (32, 64), 25, 2), (41, 250, (7, 130), 19, 3), (1, 4001, (70, 83), 3, 1)],
 )
 def test_gradients_that_are_mostly_zeros(
-    batch, nodes, channels, K, team, dtype, threads, monkeypatch
+    batch, nodes, channels, K, team, dtype, threads, directions
 ):
     threads(team)
-    kernel, directions = sparse_mixing._mix_sparse, set()
-    monkeypatch.setattr(
-        sparse_mixing, "_mix_sparse", lambda *args: (directions.add(args[-1]), kernel(*args))
-    )
     x = torch.randn(batch, nodes, channels[0], dtype=dtype, requires_grad=True)
     kept = torch.rand(batch, nodes, channels[1]) < 0.15
     kept[0, :100], kept[0, 100:200] = True, False
@@ -97,6 +101,23 @@ def test_gradients_that_are_mostly_zeros(
         tolerance=1e-4 if dtype == torch.float else 1e-10,
     )
     assert directions == {True, False}
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double])
+@pytest.mark.parametrize(("batch", "nodes", "words"), [(1, 1101, 1433), (29, 403, 131)])
+def test_inputs_that_are_mostly_zeros(batch, nodes, words, dtype, directions):
+    x = torch.randn(batch, nodes, words, dtype=dtype) * (torch.rand(batch, nodes, words) < 0.03)
+    x[0, 1] = 1
+    edge_index = random_edges(nodes, 3 * nodes)[0]
+    layers = pair(words, 17, 3, dtype=dtype)
+    assert_same_function(
+        *(layer(x, edge_index) for layer in layers),
+        *(list(layer.parameters()) for layer in layers),
+        tolerance=1e-4 if dtype == torch.float else 1e-10,
+    )
+    assert directions == {True, False}
+    x[0, 2, -1] = torch.nan
+    assert layers[0](x, edge_index)[0, 2].isnan().all()
 
 
 @pytest.mark.parametrize("channels", [(8, 9), (9, 8)])

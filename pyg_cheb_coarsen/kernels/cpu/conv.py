@@ -150,7 +150,10 @@ def backward(
     orders, out_channels, in_channels = weight.shape
     if basis is None and out_channels <= in_channels:
         # One basis, that of the output's gradient, gives them all.
-        return Pass(grad, orders, in_channels, transpose, chebyshev).mix_basis(
+        trip = Pass(grad, orders, in_channels, transpose, chebyshev)
+        if not need_x and is_worth_compressing(x, trip.layout):
+            return None, aligned(trip.correlate(x, None)[0]), grad.sum((0, 1))
+        return trip.mix_basis(
             weight=weight if need_x else None, partner=x if need_weight else None, summed=grad
         )
     x_grad = weight_grad = bias_grad = None

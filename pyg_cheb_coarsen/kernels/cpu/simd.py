@@ -249,6 +249,24 @@ def where_equal(_: Any, vector: Any, other: Any, then: Any, otherwise: Any) -> A
 
 
 @intrinsic
+def nonzero_lanes(_: Any, vector: Any) -> Any:
+    """One bit for each lane of a single register, set unless the lane is 0."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        register = builder.extract_value(args[0], 0)
+        flags = builder.fcmp_unordered("!=", register, vector.register(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.uint64(vector), codegen
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@intrinsic
 def keep_rolled(_: Any) -> Any:
     """Stops LLVM from unrolling the loop around it. On short loops the set-up costs more."""
 

@@ -9,39 +9,50 @@ import numpy as np
 
 from .buffers import CACHE_LINE, Array, scratch, zeroed
 from .jit import helper
-from .memory import copy
+from .memory import copy, transpose
 from .mixing import add_rows, block_nodes, count_tasks, locate_task
 from .planes import Layout
+from .simd import REGISTER_BYTES, length, load, lowest_bit, nonzero_lanes, zeros
 from .sparse_product import PASS_BYTES, Matrix, Step, take_step
 from .team import Worker, parallel, share
 
 _MAX_DENSITY = 0.3
-_MIN_DEPTH = 128  # Orders times channels: what each entry must meet to repay its listing.
+# In the time of one multiply-add of the dense product:
+_LISTING_COST = 32
+_SPARSE_COST = 2.5
 _MIN_CHANNELS = 16
 _MIN_WORK = 1 << 26  # In multiply-adds.
-_SAMPLED_ROWS = 127
+_SAMPLED_ITEMS = 8192
+_MIN_SAMPLED_ROWS = 16
 
 
 def is_worth_compressing(signals: Array, layout: Layout) -> bool:
     """A guess from a sample of rows. A wrong one only costs time."""
     depth, channels = layout.orders * layout.channels, signals.shape[2]
-    if depth < _MIN_DEPTH or channels < _MIN_CHANNELS or depth * signals.size < _MIN_WORK:
+    if depth <= _LISTING_COST or channels < _MIN_CHANNELS or depth * signals.size < _MIN_WORK:
         return False
     rows = signals.reshape(-1, channels)
-    sample = rows[:: (len(rows) // _SAMPLED_ROWS) | 1]  # Odd, to meet each place in a pool.
-    return np.count_nonzero(sample) < _MAX_DENSITY * sample.size
+    sampled_rows = max(_SAMPLED_ITEMS // channels, _MIN_SAMPLED_ROWS)
+    sample = rows[:: (len(rows) // sampled_rows) | 1]  # Odd, to meet each place in a pool.
+    density = np.count_nonzero(sample != 0) / sample.size
+    return density < _MAX_DENSITY and _LISTING_COST + _SPARSE_COST * density * depth < depth
 
 
 @helper
 def _compress(matrix: Matrix, dense: Array) -> None:
     pointers, columns, values = matrix
-    count = pointers[0] = np.uintp(0)
+    zero, width, one = zeros(dense, REGISTER_BYTES), dense.shape[1], np.uint64(1)
+    count = pointers[0] = np.uint64(0)
     for row in range(len(dense)):
-        for column in range(dense.shape[1]):
-            # A zero is overwritten by the next item: a branch here could not be predicted.
-            value = dense[row, column]
-            columns[count], values[count] = column, value
-            count += np.uintp(value != 0)
+        for start in range(0, width, 64):  # A whole word of flags: fewer branches to mispredict.
+            flags = np.uint64(0)
+            for first in range(start, min(start + 64, width), length(zero)):
+                lanes = nonzero_lanes(load(zero, dense, row, first, width - first))
+                flags |= lanes << np.uint64(first - start)
+            while flags:
+                column = np.uint64(start) + lowest_bit(flags)
+                columns[count], values[count] = column, dense[row, column]
+                count, flags = count + one, flags & (flags - one)
         pointers[row + 1] = count
 
 
@@ -65,6 +76,7 @@ def _mix_sparse(
     weights: Array,
     sums: Array,
     blocks: Array,
+    flipped: Array,
     workspace: Matrix,
     collecting: bool,
 ) -> None:
@@ -79,7 +91,9 @@ def _mix_sparse(
         if sample >= len(signals):  # The last group may not be full.
             continue
         rows, block = signals[sample, start:stop], blocks[rank, :, : stop - start]
-        _compress(matrix, rows.T if collecting else rows)
+        if collecting:
+            transpose(flipped[rank], rows)
+        _compress(matrix, flipped[rank, :, : len(rows)] if collecting else rows)
         for low in range(0, depth, width):
             high, panel = min(low + width, depth), weight[:, low : low + width]
             packed = block[0, :, : panel.shape[1]]
@@ -110,12 +124,13 @@ class SparseMixer:
             self.weights[0, :, : self.depth] = weight
         self.sums = zeroed((threads, channels), dtype)
         self.blocks = scratch((threads, 1, nodes, PASS_BYTES // dtype.itemsize), dtype)
+        self.flipped = scratch((threads, channels if self.collecting else 1, nodes), dtype)
         entries = threads * (nodes + 1) * (channels + 1)
         self.workspace = tuple(np.empty(entries, kind) for kind in (np.uint32, np.uint32, dtype))
 
     def __call__(self, by_sample: Array, signals: Array) -> None:
         """Set ``planes = signals @ weight``, or add to :meth:`totals`."""
-        memory = self.weights, self.sums, self.blocks, self.workspace
+        memory = self.weights, self.sums, self.blocks, self.flipped, self.workspace
         _mix_sparse(self.threads, by_sample, signals, *memory, self.collecting)
 
     def totals(self) -> tuple[Array, Array]:

@@ -152,7 +152,8 @@ def backward(
         # One basis, that of the output's gradient, gives them all.
         trip = Pass(grad, orders, in_channels, transpose, chebyshev)
         if not need_x and is_worth_compressing(x, trip.layout):
-            return None, aligned(trip.correlate(x, None)[0]), grad.sum((0, 1))
+            bias_grad = grad.sum((0, 1), np.float64).astype(grad.dtype)
+            return None, aligned(trip.correlate(x, None)[0]), bias_grad
         return trip.mix_basis(
             weight=weight if need_x else None, partner=x if need_weight else None, summed=grad
         )

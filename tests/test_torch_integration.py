@@ -47,6 +47,7 @@ def test_opcheck():
         (library.dense, leaf(4, 8), leaf(5, 8)),
         (library.product, leaf(4, 8), leaf(4, 5), True),
         (library.product, leaf(3, 8), leaf(3, 5), True),
+        (library.product, leaf(3, 8), leaf(3, 1024), True),
         (library.swap, leaf(4, 3, 2)),
         (library.batched_product, leaf(2, 4, 3), leaf(2, 3, 5)),
         (library.max_pool, leaf(2, 8, 3), real, 2, True),

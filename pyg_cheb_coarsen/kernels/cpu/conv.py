@@ -96,8 +96,11 @@ class Pass:
 
     def correlate(self, wide: Array, basis: Array | None) -> tuple[Array, Array]:
         """Each ``(T_k narrow).T @ wide``, and the sum of the rows of ``wide``."""
-        if not is_worth_compressing(wide, self.layout):
-            return self.mix_basis(kept=basis, expand=basis is None, partner=wide, summed=wide)[1:]
+        if is_worth_compressing(wide, self.layout):
+            return self.correlate_sparse(wide, basis)
+        return self.mix_basis(kept=basis, expand=basis is None, partner=wide, summed=wide)[1:]
+
+    def correlate_sparse(self, wide: Array, basis: Array | None) -> tuple[Array, Array]:
         mixer = SparseMixer(wide, self.layout, self.threads)
         for samples, _, by_sample in self.waves(basis, expand=basis is None):
             mixer(by_sample, wide[samples])
@@ -153,7 +156,7 @@ def backward(
         trip = Pass(grad, orders, in_channels, transpose, chebyshev)
         if not need_x and is_worth_compressing(x, trip.layout):
             bias_grad = grad.sum((0, 1), np.float64).astype(grad.dtype)
-            return None, aligned(trip.correlate(x, None)[0]), bias_grad
+            return None, aligned(trip.correlate_sparse(x, None)[0]), bias_grad
         return trip.mix_basis(
             weight=weight if need_x else None, partner=x if need_weight else None, summed=grad
         )

@@ -33,15 +33,11 @@ class Layout(NamedTuple):
         return cls(groups, orders, nodes, -(-used // unit) * unit // itemsize, group_size, channels)
 
     @property
-    def shape(self) -> tuple[int, int, int, int]:
-        return self.groups, self.orders, self.nodes, self.pitch
-
-    @property
     def group_items(self) -> int:
         return self.orders * self.nodes * self.pitch
 
     def allocate(self, groups: int, dtype: np.dtype) -> Array:
-        return empty((groups, *self.shape[1:]), dtype)
+        return empty((groups, self.orders, self.nodes, self.pitch), dtype)
 
     def by_sample(self, planes: Array) -> Array:
         """A view of ``planes`` as ``[group, order, sample, node, channel]``."""

@@ -55,7 +55,7 @@ def basis_shape(x: Tensor, orders: int) -> list[int]:
 
     samples, nodes, channels = x.shape
     layout = Layout.of(samples, nodes, channels, orders, x.element_size())
-    return [layout.groups, orders, nodes, layout.pitch]  # torch 2.7 cannot trace `layout.shape`.
+    return [layout.groups, orders, nodes, layout.pitch]
 
 
 def portable_grads(

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import pickle
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 
@@ -16,6 +18,18 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    _exchanges: list[Any] = field(default_factory=list, repr=False)
+
+    def _exchange(self, collective: Callable[..., Any], tensor: Tensor, **options: Any) -> Tensor:
+        """Run ``collective`` on ``tensor``, and keep its handle past the group's end.
+
+        Without the handle, one of Gloo's threads may free the tensor, for which it needs the GIL.
+        torch 2.7 holds the GIL while it waits for those threads to stop, and so would hang.
+        """
+        tensor = tensor.to(self.device)
+        self._exchanges.append(collective(tensor, async_op=True, **options))
+        self._exchanges[-1].wait()
+        return tensor.cpu()
 
     def wrap(self, model: torch.nn.Module) -> torch.nn.Module:
         if self.size == 1:
@@ -25,9 +39,14 @@ class World:
     def total(self, *values: float) -> list[float]:
         if self.size == 1:
             return list(values)
-        sums = torch.tensor(values, dtype=torch.float64, device=self.device)
-        dist.all_reduce(sums)
-        return sums.tolist()
+        return self._exchange(dist.all_reduce, torch.tensor(values, dtype=torch.float64)).tolist()
+
+    def _broadcast(self, value: Any) -> Any:
+        """``dist.broadcast_object_list`` would do, but it gives no handles."""
+        message = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+        length = int(self._exchange(dist.broadcast, torch.tensor(len(message)), src=0))
+        message = message.new_empty(length) if self.rank else message
+        return pickle.loads(self._exchange(dist.broadcast, message, src=0).numpy().data)
 
     def from_first(self, function: Callable[[], Any]) -> Any:
         """What ``function`` gives or raises in the first process, which alone sees the output."""
@@ -39,7 +58,7 @@ class World:
                 outcome[0] = function()
             except (OSError, ValueError) as error:
                 outcome[1] = error
-        dist.broadcast_object_list(outcome)
+        outcome = self._broadcast(outcome)
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]

@@ -63,12 +63,12 @@ def polynomial_spectrum(
     memo: Memo, matrix: SparseMatrix, orders: int, chebyshev: bool
 ) -> tuple[Tensor, Tensor] | None:
     """If ``matrix`` is symmetric: its eigenvectors, and each eigenvalue's ``T_k``, ``[N, K]``."""
-    pointers, neighbors, values = (field[0] for field in matrix)
+    values = matrix.values
 
     def decompose() -> tuple[Tensor, Tensor] | None:
-        rows, num_nodes = torch.repeat_interleave(pointers.diff()), len(pointers) - 1
+        num_nodes = matrix.pointers.size(1) - 1
         dense = values.new_zeros(num_nodes, num_nodes, dtype=torch.float64)
-        dense.index_put_((rows, neighbors), values.double(), accumulate=True)
+        dense.index_put_(matrix.positions(0), values[0].double(), accumulate=True)
         if not torch.allclose(dense, dense.T, rtol=8 * torch.finfo(values.dtype).eps, atol=0):
             return None
         eigenvalues, vectors = torch.linalg.eigh(dense)
@@ -78,4 +78,4 @@ def polynomial_spectrum(
 
     # The last bits of the decomposition depend on the number of threads.
     settings = orders, chebyshev, torch.get_num_threads()
-    return memo.get(("spectrum", settings, fingerprints((pointers, neighbors, values))), decompose)
+    return memo.get(("spectrum", settings, fingerprints(matrix)), decompose)

@@ -126,7 +126,7 @@ def prepare_laplacian(
         if rescale:
             entries = _rescale(entries, edge_index, lambda_max, batch)
         values = entries.to(x.dtype).index_select(0, order).view(neighbors.shape)
-        return SparseMatrix(pointers, neighbors, values)
+        return SparseMatrix(pointers, neighbors, values, pointers.new_empty(2, 0))
 
     def compiled() -> SparseMatrix:
         from ..kernels.cpu.laplacian import laplacian_csr
@@ -145,8 +145,8 @@ def prepare_laplacian(
         fields = laplacian_csr(
             as_array(edge_index), as_array(weight), num_nodes, *kind, scale, float(rescale)
         )
-        pointers, neighbors, values = map(torch.from_numpy, fields)
-        return SparseMatrix(pointers.contiguous(), neighbors, values.to(x.dtype))
+        pointers, neighbors, values, rows = map(torch.from_numpy, fields)
+        return SparseMatrix(pointers, neighbors, values.to(x.dtype), rows)
 
     if adjacency.indices[0].device != x.device:
         raise ValueError(

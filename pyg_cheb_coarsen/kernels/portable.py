@@ -9,11 +9,14 @@ from torch import Tensor
 from .sparse import SparseMatrix
 
 
-def _csr_product(x: Tensor, pointers: Tensor, neighbors: Tensor, values: Tensor) -> Tensor:
+def _csr_product(
+    x: Tensor, pointers: Tensor, neighbors: Tensor, values: Tensor, rows: Tensor
+) -> Tensor:
     # Unlike torch's CSR tensors, this takes repeated entries, every dtype and every device.
-    return F.embedding_bag(
+    out = F.embedding_bag(
         neighbors, x, pointers, mode="sum", per_sample_weights=values, include_last_offset=True
     )
+    return torch.empty_like(out).index_copy_(0, rows.long(), out) if len(rows) else out
 
 
 class _SparseProduct(torch.autograd.Function):
@@ -21,23 +24,29 @@ class _SparseProduct(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, pointers: Tensor, neighbors: Tensor, values: Tensor, side: int
+        ctx: Any,
+        x: Tensor,
+        pointers: Tensor,
+        neighbors: Tensor,
+        values: Tensor,
+        rows: Tensor,
+        side: int,
     ) -> Tensor:
-        ctx.save_for_backward(x if values.requires_grad else None, pointers, neighbors, values)
-        ctx.side = side
-        return _csr_product(x.detach(), pointers[side], neighbors[side], values[side].detach())
+        matrix, ctx.side = (pointers, neighbors, values, rows), side
+        ctx.save_for_backward(x if values.requires_grad else None, *matrix)
+        return _csr_product(x.detach(), *[field[side].detach() for field in matrix])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, pointers, neighbors, values), side = ctx.saved_tensors, ctx.side
+        (x, *matrix), side = ctx.saved_tensors, ctx.side
         x_grad = values_grad = None
         if ctx.needs_input_grad[0]:
-            x_grad = _SparseProduct.apply(grad.contiguous(), pointers, neighbors, values, 1 - side)
+            x_grad = _SparseProduct.apply(grad.contiguous(), *matrix, 1 - side)
         if ctx.needs_input_grad[3]:
-            rows = torch.repeat_interleave(pointers[side].diff(), output_size=values.size(1))
-            values_grad = torch.zeros_like(values)
-            values_grad[side] = _sampled_product(grad, rows, x, neighbors[side])
-        return x_grad, None, None, values_grad, None
+            rows, columns = SparseMatrix(*matrix).positions(side)
+            values_grad = torch.zeros_like(matrix[2])
+            values_grad[side] = _sampled_product(grad, rows, x, columns)
+        return x_grad, None, None, values_grad, None, None
 
 
 def _sampled_product(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> Tensor:

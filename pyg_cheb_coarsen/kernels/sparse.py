@@ -6,20 +6,29 @@ import torch
 from torch import Tensor
 
 MAX_ENTRIES = 2**31 - 1
+ROW_WINDOW = 256
 
 
 class SparseMatrix(NamedTuple):
     """A square matrix in CSR form at index 0 of each field, and its transpose at index 1.
 
-    Entries may repeat, and then add up.
+    Entries may repeat, and then add up. The rows are stored in the order of ``rows``, which moves
+    each only within its window of ``ROW_WINDOW``. If that field is empty, they are in place.
     """
 
     pointers: Tensor  # [2, N + 1], int32
     neighbors: Tensor  # [2, entries], int32
     values: Tensor  # [2, entries]
+    rows: Tensor  # [2, N] or [2, 0], int32
 
     def transposed(self) -> "SparseMatrix":
         return SparseMatrix(*(field.flip(0) for field in self))
+
+    def positions(self, side: int) -> tuple[Tensor, Tensor]:
+        """The row and the column of each entry."""
+        rows, columns = self.rows[side], self.neighbors[side]
+        stored = torch.repeat_interleave(self.pointers[side].diff(), output_size=len(columns))
+        return rows.index_select(0, stored) if len(rows) else stored, columns
 
 
 def check_size(entries: int) -> None:

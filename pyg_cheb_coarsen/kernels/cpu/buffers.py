@@ -4,6 +4,7 @@ The system clears each new page on its first touch, which can take as long as th
 it. So large arrays lie in huge pages, and their memory is kept for the next step when they die.
 """
 
+import ctypes
 import itertools
 import math
 import weakref
@@ -19,12 +20,14 @@ _MAX_IDLE_BYTES = 512 << 20
 _MAX_IDLE_BLOCKS = 24
 
 # Oldest first. Each change is one dict operation, because a finalizer can run at any time.
-_idle: dict[int, Array] = {}
+_idle: dict[int, memoryview] = {}
+_leased: dict[int, tuple[Any, memoryview]] = {}
 _tickets = itertools.count()
 
 
-def _keep(block: Array) -> None:
-    _idle[next(_tickets)] = block
+def _keep(reference: Any) -> None:
+    """The lease that ``reference`` watched has died."""
+    _idle[next(_tickets)] = _leased.pop(id(reference))[1]
     while len(idle := _idle.copy()) > _MAX_IDLE_BLOCKS or (
         sum(map(len, idle.values())) > _MAX_IDLE_BYTES
     ):
@@ -35,11 +38,16 @@ def release_idle() -> None:
     _idle.clear()
 
 
-def _new_block(nbytes: int) -> Array:
+def _gap(memory: Array, unit: int) -> int:
+    """The bytes up to the next multiple of ``unit``. ``memory.ctypes`` would be far slower."""
+    return -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % unit
+
+
+def _new_block(nbytes: int) -> memoryview:
     unit = _HUGE_PAGE if nbytes >= _HUGE_PAGE else CACHE_LINE
     memory = np.empty(nbytes + -nbytes % unit + unit, np.uint8)
-    start = -memory.ctypes.data % unit
-    return memory[start : start + nbytes]
+    start = _gap(memory, unit)
+    return memory.data[start : start + nbytes]
 
 
 def _lease(nbytes: int) -> Array:
@@ -50,31 +58,44 @@ def _lease(nbytes: int) -> Array:
             break
     else:
         block = _new_block(nbytes)
-    # Through the memoryview, every view and tensor keeps the lease alive, and not just the block.
-    lease = np.frombuffer(memoryview(block), np.uint8)
-    weakref.finalize(lease, _keep, block).atexit = False  # type: ignore[misc]
+    # Its base is no array, so every view and tensor keeps the lease alive, and not just the block.
+    lease = np.frombuffer(block, np.uint8)
+    reference = weakref.ref(lease, _keep)
+    _leased[id(reference)] = reference, block
     return lease
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """An array that starts on a cache line."""
     nbytes = math.prod(shape) * dtype.itemsize
-    memory = _new_block(nbytes) if nbytes < _SMALLEST_KEPT else _lease(nbytes)
-    return memory[:nbytes].view(dtype).reshape(shape)
+    if nbytes >= _SMALLEST_KEPT:
+        return np.ndarray(shape, dtype, _lease(nbytes))
+    memory = np.empty(nbytes + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, _gap(memory, CACHE_LINE))
+
+
+def _with_margin(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    per_line = CACHE_LINE // dtype.itemsize
+    return empty((*shape[:-1], (-(-shape[-1] // per_line) | 1) * per_line), dtype)
 
 
 def scratch(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """Rows of an odd number of cache lines, so that a column spreads over the whole cache."""
-    per_line = CACHE_LINE // dtype.itemsize
-    pitch = (-(-shape[-1] // per_line) | 1) * per_line
-    return empty((*shape[:-1], pitch), dtype)[..., : shape[-1]]
+    return _with_margin(shape, dtype)[..., : shape[-1]]
 
 
 def zeroed(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """:func:`scratch` to add to."""
-    array = scratch(shape, dtype)
-    array.fill(0)
-    return array
+    array = _with_margin(shape, dtype)
+    array.fill(0)  # In one piece, which is quicker than row by row.
+    return array[..., : shape[-1]]
+
+
+def padded(array: Array) -> Array:
+    """A copy in :func:`scratch`."""
+    result = scratch(array.shape, array.dtype)
+    result[...] = array
+    return result
 
 
 def aligned(array: Array) -> Array:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .buffers import Array, aligned, empty, zeroed
-from .mixing import allocate_blocks, collect, spread
+from .buffers import Array, aligned, empty, padded, zeroed
+from .mixing import allocate_blocks, block_offsets, collect, spread
 from .planes import Layout
 from .recurrence import allocate_counters, recur
 from .sparse_mixing import SparseMixer, is_worth_compressing
@@ -54,9 +54,6 @@ class Pass:
     def _recur(self, samples: slice, planes: Array, by_sample: Array, expand: bool) -> None:
         recur(self.threads, planes, by_sample, self.narrow[samples], *self.recurrence, expand)
 
-    def _blocks(self) -> Array:
-        return allocate_blocks(self.layout, self.threads, self.wide_channels, self.dtype)
-
     def mix_basis(
         self,
         *,
@@ -77,18 +74,18 @@ class Pass:
         flat_weight = sums = nothing.reshape(0, 0)
         bias = flat_weight if bias is None else bias[None]
         if weight is not None:
-            flat_weight = aligned(weight).reshape(orders * channels, -1)
+            flat_weight = padded(weight).reshape(orders * channels, -1)
             out = empty((*self.narrow.shape[:2], self.wide_channels), self.dtype)
         if partner is None or summed is None:
             partner = summed = nothing
         else:
             grads = zeroed((self.threads, orders * channels, self.wide_channels), self.dtype)
             sums = zeroed((self.threads, summed.shape[2]), self.dtype)
-        blocks = self._blocks()
+        offsets = block_offsets(self.layout, self.wide_channels, self.dtype.itemsize)
         for samples, _, by_sample in self.waves(kept, expand):
             forward = len(self.narrow[samples]), flat_weight, bias, out[samples]
             backward = partner[samples], grads, summed[samples], sums
-            collect(self.threads, by_sample, blocks, *forward, *backward)
+            collect(self.threads, by_sample, offsets, *forward, *backward)
         result = None if weight is None else out
         if partner is nothing:
             return result, None, None
@@ -112,7 +109,7 @@ class Pass:
         flat_weight = aligned(weight.swapaxes(0, 1)).reshape(self.wide_channels, -1)
         is_sparse = is_worth_compressing(wide, self.layout)
         mixer = SparseMixer(wide, self.layout, self.threads, flat_weight) if is_sparse else None
-        blocks = self._blocks()
+        blocks = allocate_blocks(self.layout, self.threads, self.wide_channels, self.dtype)
         for samples, planes, by_sample in self.waves(None, expand=False):
             if mixer:
                 mixer(by_sample, wide[samples])

@@ -1,36 +1,31 @@
 """Large dense products."""
 
-from .buffers import Array, aligned, empty, scratch, zeroed
-from .jit import helper
+from .buffers import CACHE_LINE, Array, aligned, empty, scratch, zeroed
+from .dot import add_dot_products
 from .matmul import TILE_ROWS, multiply
-from .memory import copy, transpose
+from .memory import copy
 from .team import Worker, parallel, share, team_size
 
-_BLOCK_COLUMNS = 128
+WORK_PER_WEIGHT = 4  # Moving one takes about as long as so many multiply-adds.
+_DOT_ROWS = 10 * TILE_ROWS
+_DOT_BYTES = 1 << 18
 _PACK = 320
 _PACKED_TILES = 16
 
 
-@helper
-def add_block_product(out: Array, features: Array, weight: Array, transposed: Array) -> None:
-    """``out += features @ weight.T``, with ``transposed`` as working memory."""
-    transpose(transposed, weight)
-    multiply(out, features, transposed[: weight.shape[1]], out)
-
-
-def allocate_sums(threads: int, samples: int, weight: Array, columns: int) -> tuple[Array, Array]:
-    """Each thread's ``out`` and ``transposed`` for :func:`add_block_product`."""
-    sums = zeroed((threads, samples, len(weight)), weight.dtype)
-    return sums, scratch((threads, columns, len(weight)), weight.dtype)
-
-
 @parallel
-def _wide_product(worker: Worker, x: Array, weight: Array, sums: Array, transposed: Array) -> None:
-    rank = worker.rank
-    first, last = share(worker, -(-x.shape[1] // _BLOCK_COLUMNS))
-    for block in range(first, last):
-        columns = slice(block * _BLOCK_COLUMNS, (block + 1) * _BLOCK_COLUMNS)
-        add_block_product(sums[rank], x[:, columns], weight[:, columns], transposed[rank])
+def _wide_product(worker: Worker, x: Array, weight: Array, sums: Array, packs: Array) -> None:
+    """``x`` has a leading axis of 1."""
+    pack = packs[worker.rank : worker.rank + 1]
+    _, height, width = pack.shape
+    first, last = share(worker, -(-x.shape[2] // CACHE_LINE))
+    for start in range(first * CACHE_LINE, last * CACHE_LINE, width):
+        columns = slice(start, min(start + width, last * CACHE_LINE))
+        for top in range(0, x.shape[1], height):
+            part = x[:, top : top + height, columns]
+            copy(pack, part)
+            packed = pack[0, : part.shape[1], : part.shape[2]]
+            add_dot_products(sums[worker.rank, top:], packed, weight[:, columns])
 
 
 @parallel
@@ -75,9 +70,12 @@ def product(left: Array, right: Array, flip: bool) -> Array:
 
 def wide_product(x: Array, weight: Array) -> Array:
     """``x @ weight.T``. The result is small, so threads share the long axis and add up."""
-    threads = team_size(len(x) * weight.size)
-    sums, transposed = allocate_sums(threads, len(x), weight, _BLOCK_COLUMNS)
-    _wide_product(threads, x, weight, sums, transposed)
+    threads = team_size(max(len(x), WORK_PER_WEIGHT) * weight.size)
+    height = min(len(x), _DOT_ROWS)
+    width = min(_DOT_BYTES // (height * x.itemsize), x.shape[1])
+    packs = scratch((threads, height, width + -width % CACHE_LINE), x.dtype)
+    sums = zeroed((threads, len(x), len(weight)), x.dtype)
+    _wide_product(threads, x[None], weight, sums, packs)
     return aligned(sums.sum(0))
 
 

@@ -10,7 +10,7 @@ import xxhash
 
 # numba notices an edit to a kernel's own file, but not to the files of the helpers that it calls.
 _SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 )
 
 

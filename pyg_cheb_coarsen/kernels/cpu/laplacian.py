@@ -4,8 +4,29 @@ from typing import Any
 
 import numpy as np
 
+from ..sparse import ROW_WINDOW
 from .buffers import Array
-from .jit import kernel
+from .jit import helper, kernel
+
+_MIN_SORTED_NODES = 8192  # A CPU learns the lengths of fewer rows by heart.
+_LENGTH_CLASSES = 32
+
+
+@helper
+def _sort_rows(rows: Array, lengths: Array, places: Array) -> None:
+    """Order each window by length, so that the CPU foresees where a short row's loop ends."""
+    for start in range(0, len(rows), ROW_WINDOW):
+        stop, place = min(start + ROW_WINDOW, len(rows)), start
+        for kind in range(_LENGTH_CLASSES):
+            places[kind] = 0
+        for row in range(start, stop):
+            places[min(lengths[row], _LENGTH_CLASSES - 1)] += 1
+        for kind in range(_LENGTH_CLASSES):
+            places[kind], place = place, place + places[kind]
+        for row in range(start, stop):
+            kind = min(lengths[row], _LENGTH_CLASSES - 1)
+            rows[places[kind]] = row
+            places[kind] += 1
 
 
 @kernel
@@ -48,24 +69,31 @@ def laplacian_csr(
         ends[0, entry], ends[1, entry], largest = column, row, max(largest, entries[entry])
 
     default_scale = 1 / largest if largest else 0.0
-    pointers = np.zeros((2, num_nodes + 2), np.int32)
+    lengths = np.zeros((2, num_nodes), np.int32)
     for entry in range(count):
         entries[entry] *= (
             scale[min(ends[1, entry], len(scale) - 1)] if len(scale) else default_scale
         )
         entries[entry] -= shift if entry >= len(source) else 0
         for side in range(2):
-            pointers[side, ends[side, entry] + 2] += entries[entry] != 0
+            lengths[side, ends[side, entry]] += entries[entry] != 0
+
+    rows = np.empty((2, num_nodes if num_nodes >= _MIN_SORTED_NODES else 0), np.int32)
+    pointers, places = np.empty((2, num_nodes + 1), np.int32), np.empty(lengths.shape, np.int32)
     for side in range(2):
-        for node in range(2, num_nodes + 2):
-            pointers[side, node] += pointers[side, node - 1]
+        _sort_rows(rows[side], lengths[side], places[side])
+        pointers[side, 0] = 0
+        for index in range(num_nodes):
+            row = rows[side, index] if rows.size else index
+            places[side, row] = pointers[side, index]
+            pointers[side, index + 1] = pointers[side, index] + lengths[side, row]
 
     neighbors = np.empty((2, pointers[0, -1]), np.int32)
     values = np.empty(neighbors.shape, weight.dtype)
     for side in range(2):
         for entry in range(count):
             if entries[entry] != 0:
-                place = pointers[side, ends[side, entry] + 1]
+                place = places[side, ends[side, entry]]
                 neighbors[side, place], values[side, place] = ends[1 - side, entry], entries[entry]
-                pointers[side, ends[side, entry] + 1] = place + 1
-    return pointers[:, :-1], neighbors, values
+                places[side, ends[side, entry]] = place + 1
+    return pointers, neighbors, values, rows

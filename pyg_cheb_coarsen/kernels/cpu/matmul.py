@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .buffers import CACHE_LINE, Array
+from .buffers import Array
+from .factor import Scattered, column_offset, read, row_address
 from .jit import helper
-from .memory import address
+from .lookahead import Lookahead, nothing_after, pace, resume_at
 from .simd import (
     REGISTER_BYTES,
     REGISTER_COUNT,
@@ -22,8 +23,10 @@ from .simd import (
 
 TILE_ROWS = 6
 # Six rows of sums, one row of the right factor and one broadcast must fit in the registers.
-_TILE_REGISTERS = (REGISTER_COUNT - 1) // (TILE_ROWS + 1)
+TILE_REGISTERS = (REGISTER_COUNT - 1) // (TILE_ROWS + 1)
 _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
+# What becomes of the product p: p + other, relu(p + other), or p where other is positive.
+ADD, RELU, GATE = np.arange(3, dtype=np.intp)
 
 
 @helper
@@ -32,7 +35,7 @@ def _relu(vector: Any) -> Any:
 
 
 @helper
-def _next_five(row: Any, last: Any) -> Any:
+def next_five(row: Any, last: Any) -> Any:
     """Past the end, the last row is computed again: that is cheaper than a second loop."""
     one = np.uintp(1)
     row1 = min(row + one, last)
@@ -43,96 +46,105 @@ def _next_five(row: Any, last: Any) -> Any:
 
 
 @helper
+def _combine(product: Any, other: Any, finish: int) -> Any:
+    return where_positive(other, product) if finish == GATE else fma(1, other, product)
+
+
+@helper
 def _multiply_panel(
     zero: Any,
     out: Array,
-    left: Array,
+    left: Array | Scattered,
     right: Array,
-    initial: Array,
+    other: Array,
     column: int,
     count: int,
-    upcoming: Any,
-    relu: bool,
-) -> Any:
-    """``count`` columns of the product, a few rows at a time, with the sums held in registers.
-
-    Returns the part of ``upcoming`` that it has not fetched.
-    """
-    line, last_line = upcoming
-    is_tall = size_in_bytes(zero) <= _TILE_REGISTERS * REGISTER_BYTES
-    last = np.uintp(len(out) - 1)  # Unsigned, or numba would test each row for being negative.
-    for row0 in range(np.uintp(0), np.uintp(len(out)), np.uintp(TILE_ROWS if is_tall else 4)):
-        row1, row2, row3, row4, row5 = _next_five(row0, last)
+    ahead: Lookahead,
+    advance: int,
+    finish: int,
+) -> Lookahead:
+    """``count`` columns of the product, four or six rows at a time, with the sums in registers."""
+    has_room = size_in_bytes(zero) <= TILE_REGISTERS * REGISTER_BYTES
+    is_narrow = size_in_bytes(zero) == REGISTER_BYTES  # Four sums would wait for each other.
+    # Unsigned, or numba would test each row for being negative.
+    row0, rows, last = np.uintp(0), np.uintp(len(out)), np.uintp(len(out) - 1)
+    while row0 < rows:
+        remaining = np.intp(rows - row0)
+        is_tall = is_narrow or (has_room and (remaining > 8 or 4 < remaining <= TILE_ROWS))
+        row1, row2, row3, row4, row5 = next_five(row0, last)
+        left0, left1 = row_address(left, row0), row_address(left, row1)
+        left2, left3 = row_address(left, row2), row_address(left, row3)
+        left4, left5 = row_address(left, row4), row_address(left, row5)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
+        line = ahead.line
         for inner in range(len(right)):
             keep_rolled()
             prefetch(line)
-            line = min(line + CACHE_LINE, last_line)
-            vector = load(zero, right, inner, column, count)
-            sum0 = fma(left[row0, inner], vector, sum0)
-            sum1 = fma(left[row1, inner], vector, sum1)
-            sum2 = fma(left[row2, inner], vector, sum2)
-            sum3 = fma(left[row3, inner], vector, sum3)
-            sum4 = fma(left[row4, inner], vector, sum4)
-            sum5 = fma(left[row5, inner], vector, sum5)
+            line = min(line + advance, ahead.end)
+            vector, at = load(zero, right, inner, column, count), column_offset(left, inner)
+            if is_tall:  # First, or LLVM moves the others' sums past it and runs out of registers.
+                sum4 = fma(read(out, left4, at), vector, sum4)
+                sum5 = fma(read(out, left5, at), vector, sum5)
+            sum0 = fma(read(out, left0, at), vector, sum0)
+            sum1 = fma(read(out, left1, at), vector, sum1)
+            sum2 = fma(read(out, left2, at), vector, sum2)
+            sum3 = fma(read(out, left3, at), vector, sum3)
+        ahead = resume_at(ahead, line)
         # Added last: a running total over many blocks would round their small terms away.
-        if len(initial):
-            step = np.uintp(len(initial) > 1)
-            sum0 = fma(1, load(zero, initial, step * row0, column, count), sum0)
-            sum1 = fma(1, load(zero, initial, step * row1, column, count), sum1)
-            sum2 = fma(1, load(zero, initial, step * row2, column, count), sum2)
-            sum3 = fma(1, load(zero, initial, step * row3, column, count), sum3)
-            sum4 = fma(1, load(zero, initial, step * row4, column, count), sum4)
-            sum5 = fma(1, load(zero, initial, step * row5, column, count), sum5)
-        if relu:
+        if len(other):
+            step = np.uintp(len(other) > 1)
+            sum0 = _combine(sum0, load(zero, other, step * row0, column, count), finish)
+            sum1 = _combine(sum1, load(zero, other, step * row1, column, count), finish)
+            sum2 = _combine(sum2, load(zero, other, step * row2, column, count), finish)
+            sum3 = _combine(sum3, load(zero, other, step * row3, column, count), finish)
+            sum4 = _combine(sum4, load(zero, other, step * row4, column, count), finish)
+            sum5 = _combine(sum5, load(zero, other, step * row5, column, count), finish)
+        if finish == RELU:
             sum0, sum1, sum2 = _relu(sum0), _relu(sum1), _relu(sum2)
             sum3, sum4, sum5 = _relu(sum3), _relu(sum4), _relu(sum5)
         store(sum0, out, row0, column, count)
         store(sum1, out, row1, column, count)
         store(sum2, out, row2, column, count)
         store(sum3, out, row3, column, count)
-        if is_tall:  # Otherwise the compiler drops these two sums, which frees their registers.
+        if is_tall:
             store(sum4, out, row4, column, count)
             store(sum5, out, row5, column, count)
-    return line, last_line
+        row0 += np.uintp(TILE_ROWS if is_tall else 4)
+    return ahead
 
 
 @helper
 def multiply_fused(
-    out: Array, left: Array, right: Array, initial: Array, upcoming: Any, relu: bool
-) -> None:
-    """``out = left @ right + initial``, with an optional ReLU.
+    out: Array, left: Array | Scattered, right: Array, other: Array, ahead: Lookahead, finish: int
+) -> Lookahead:
+    """``out = left @ right``, joined with ``other`` as ``finish`` says.
 
-    Meanwhile the addresses from ``upcoming[0]`` to ``upcoming[1]`` are fetched into the cache.
+    Meanwhile ``ahead`` is fetched into the cache. Returns what is left of it.
 
-    ``initial`` is ``out`` itself, one row that is repeated, or has no rows. ``left`` may have any
+    ``other`` is ``out`` itself, one row that is repeated, or has no rows. ``left`` may have any
     strides; in the others, the items of a row are adjacent.
     """
     lanes = REGISTER_BYTES // out.itemsize
-    column = np.intp(0)
+    tiles = -(-len(out) // TILE_ROWS) * -(-out.shape[1] // (TILE_REGISTERS * lanes))
+    column, advance = np.intp(0), pace(ahead, tiles, len(right))
     while column < out.shape[1]:
         count = out.shape[1] - column
         if count > 3 * lanes:  # Three are never split: a panel of one register runs at half speed.
-            count = min(count, _TILE_REGISTERS * lanes)
+            count = min(count, TILE_REGISTERS * lanes)
+        panel = out, left, right, other, column, count, ahead, advance, finish
         if count <= lanes:
-            upcoming = _multiply_panel(
-                zeros(out, _ONE), out, left, right, initial, column, count, upcoming, relu
-            )
+            ahead = _multiply_panel(zeros(out, _ONE), *panel)
         elif count <= 2 * lanes:
-            upcoming = _multiply_panel(
-                zeros(out, _TWO), out, left, right, initial, column, count, upcoming, relu
-            )
+            ahead = _multiply_panel(zeros(out, _TWO), *panel)
         elif count <= 3 * lanes:
-            upcoming = _multiply_panel(
-                zeros(out, _THREE), out, left, right, initial, column, count, upcoming, relu
-            )
+            ahead = _multiply_panel(zeros(out, _THREE), *panel)
         else:
-            upcoming = _multiply_panel(
-                zeros(out, _FOUR), out, left, right, initial, column, count, upcoming, relu
-            )
+            ahead = _multiply_panel(zeros(out, _FOUR), *panel)
         column += count
+    return Lookahead(*ahead[:-1], ahead.products - 1)
 
 
 @helper
 def multiply(out: Array, left: Array, right: Array, initial: Array) -> None:
-    multiply_fused(out, left, right, initial, (address(right), address(right)), False)
+    """``out = left @ right + initial``."""
+    multiply_fused(out, left, right, initial, nothing_after(right), ADD)

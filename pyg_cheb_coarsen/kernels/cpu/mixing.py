@@ -1,84 +1,97 @@
 """The dense half of a polynomial filter: products between planes and the filter's weights.
 
-With few channels, a block of planes is packed as ``[sample, node, order * channel]``, so that one
-matrix product covers many orders. A single order, or a single channel, is such a matrix as it lies.
+One matrix product covers many orders: its *terms* are their channels side by side. Planes are read
+where they lie. With few channels they are written through a block that has the terms adjacent.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from .buffers import CACHE_LINE, Array, scratch
+from .factor import Scattered
 from .jit import helper
-from .matmul import TILE_ROWS, multiply_fused
+from .lookahead import Lookahead, runs_from
+from .matmul import ADD, TILE_ROWS, multiply_fused
 from .memory import address, copy
 from .planes import Layout
 from .simd import REGISTER_BYTES, fma, length, load, store, zeros
 from .team import Worker, parallel, share
 
 _BLOCK_NODES = 16 * TILE_ROWS
-_BLOCK_COLUMNS = 256
+_BLOCK_TERMS = 256
 _WIDE_CHANNELS = 24  # From here on, one order alone makes an efficient product.
 
 
 def block_nodes(layout: Layout, wide_channels: int) -> int:
-    """How many nodes make a task: more if each is little work, and as evenly as they divide."""
-    most = _BLOCK_NODES * max(_BLOCK_COLUMNS // (layout.orders * layout.pitch + wide_channels), 1)
-    nodes = -(-layout.nodes // -(-layout.nodes // most))
-    return -(-nodes // TILE_ROWS) * TILE_ROWS
+    """How many nodes to take at once: more if each is little work."""
+    factor = max(_BLOCK_TERMS // (layout.orders * layout.pitch + wide_channels), 1)
+    return min(_BLOCK_NODES * factor, layout.nodes)
 
 
 def allocate_blocks(layout: Layout, threads: int, wide_channels: int, dtype: np.dtype) -> Array:
-    """One packing block for each thread."""
+    """One block for each thread of :func:`spread`."""
     samples = min(max(CACHE_LINE // (layout.channels * dtype.itemsize), 1), layout.group_size)
     is_wide = layout.channels >= _WIDE_CHANNELS
-    orders = 1 if is_wide else min(_BLOCK_COLUMNS // layout.channels, layout.orders)
+    orders = 1 if is_wide else min(_BLOCK_TERMS // layout.channels, layout.orders)
     nodes = block_nodes(layout, wide_channels)
     return scratch((threads, samples, nodes, orders * layout.channels), dtype)
 
 
-@helper
-def count_tasks(by_sample: Array, block: Array) -> int:
-    groups, _, group_size, nodes, _ = by_sample.shape
-    return groups * -(-nodes // block.shape[1]) * -(-group_size // len(block))
+@functools.lru_cache(maxsize=64)
+def block_offsets(layout: Layout, wide_channels: int, itemsize: int) -> tuple[Array, Array]:
+    """Where a block's nodes and terms lie in one sample's planes, as :class:`Scattered` wants."""
+    row_bytes = layout.pitch * itemsize
+    orders = np.arange(layout.orders)[:, None] * (layout.nodes * row_bytes)
+    terms = orders + np.arange(layout.channels) * itemsize
+    return np.arange(block_nodes(layout, wide_channels)) * row_bytes, terms.ravel()
 
 
 @helper
-def locate_task(task: int, by_sample: Array, block: Array, samples: int) -> Any:
-    """The task's part of the planes, its first sample in the batch, and its nodes."""
+def share_planes(worker: Worker, by_sample: Array) -> tuple[int, int]:
+    """The worker's range of places. A place is one node of one group."""
+    return share(worker, len(by_sample) * by_sample.shape[3])
+
+
+@helper
+def block_at(by_sample: Array, place: int, last: int, most: int, samples: int) -> Any:
+    """The planes of up to ``most`` places, and which of the batch's samples and nodes they are."""
     _, _, group_size, nodes, _ = by_sample.shape
-    rest, sample_block = divmod(task, -(-group_size // len(block)))
-    group, node_block = divmod(rest, -(-nodes // block.shape[1]))
-    first, start = sample_block * len(block), node_block * block.shape[1]
-    last = min(first + len(block), samples - group * group_size)
-    stop = min(start + block.shape[1], nodes)
-    return by_sample[group, :, first:last, start:stop], group * group_size + first, start, stop
+    group, start = divmod(place, nodes)
+    first = group * group_size
+    size = min(group_size, samples - first)
+    span = slice(start, min(start + min(most, last - place), nodes))
+    return by_sample[group, :, :size, span], slice(first, first + size), span
 
 
 @helper
-def _rows_after(chunk: Array, sample: int) -> Any:
-    """The addresses of the rows that are used after ``chunk[sample]``, as a rule."""
-    extent = chunk.shape[1] * chunk.strides[1]
+def _rows_after(chunk: Array, sample: int) -> Lookahead:
+    """The rows that are used after ``chunk[sample]``, as a rule."""
+    extent, one = chunk.shape[1] * chunk.strides[1], np.intp(1)
     distance = (sample + 1) * chunk.strides[0] if sample + 1 < len(chunk) else extent
-    first = address(chunk) + distance
-    return first, first + extent
+    return runs_from(address(chunk) + distance, one, extent, extent, one)
 
 
 @helper
 def add_rows(sums: Array, rank: int, rows: Array) -> None:
-    zero = zeros(rows, REGISTER_BYTES)
+    zero, half = zeros(rows, REGISTER_BYTES), len(rows) // 2
     for column in range(0, rows.shape[1], length(zero)):
-        total, count = zero, rows.shape[1] - column
-        for row in range(len(rows)):
-            total = fma(1, load(zero, rows, row, column, count), total)
-        store(fma(1, load(zero, sums, rank, column, count), total), sums, rank, column, count)
+        count = rows.shape[1] - column
+        # Two sums, because each addition waits for the one before it.
+        upper, lower = zero, load(zero, rows, 2 * half, column, count) if len(rows) % 2 else zero
+        for row in range(half):
+            upper = fma(1, load(zero, rows, row, column, count), upper)
+            lower = fma(1, load(zero, rows, half + row, column, count), lower)
+        total = fma(1, fma(1, upper, lower), load(zero, sums, rank, column, count))
+        store(total, sums, rank, column, count)
 
 
 @parallel
 def collect(
     worker: Worker,
     by_sample: Array,
-    blocks: Array,
+    offsets: tuple[Array, Array],
     samples: int,
     weight: Array,
     bias: Array,
@@ -93,46 +106,36 @@ def collect(
     Each is skipped if its ``out`` or ``partner`` is empty. The rows of ``summed`` are added to
     ``sums[rank]`` on the way, while they are in cache.
     """
-    block = blocks[worker.rank]
-    orders, channels = by_sample.shape[1], by_sample.shape[4]
-    orders_per_block = block.shape[2] // channels
-    fetch_wide = max(out.shape[2], partner.shape[2]) >= orders * channels  # The larger side.
-    first_task, last_task = share(worker, count_tasks(by_sample, block))
-    for task in range(first_task, last_task):
-        part, first_sample, start, stop = locate_task(task, by_sample, block, samples)
-        members = slice(first_sample, first_sample + part.shape[1])
-        results, partners = out[members, start:stop], partner[members, start:stop]
-        for first_order in range(0, orders, orders_per_block):
-            count = min(orders_per_block, orders - first_order)
-            low, high = first_order * channels, (first_order + count) * channels
-            terms = part[first_order : first_order + count]
-            if count > 1 and channels > 1:
-                for order in range(count):
-                    copy(block[:, :, order * channels :], terms[order])
-            # What follows is the next order of these nodes, or the first of the next nodes.
-            extent = (stop - start) * part.strides[2]
-            following = address(terms) + count * part.strides[0]
-            following = following if first_order + count < orders else address(part) + extent
-            for sample in range(part.shape[1]):
-                first_line = following + extent * sample // part.shape[1]
-                upcoming = first_line, first_line + extent // part.shape[1]
-                if count == 1:
-                    packed = terms[0, sample]
-                elif channels == 1:
-                    packed = terms[:, sample, :, 0].T
-                else:
-                    packed = block[sample, : stop - start, : high - low]
+    nodes, terms = offsets
+    pieces = -(-len(terms) // _BLOCK_TERMS)
+    products = pieces * (int(len(out) > 0) + int(len(partner) > 0))
+    fetch_wide = max(out.shape[2], partner.shape[2]) >= len(terms)  # The larger side.
+    place, last = share_planes(worker, by_sample)
+    while place < last:
+        part, members, span = block_at(by_sample, place, last, len(nodes), samples)
+        orders, size, count, _ = part.shape
+        results, partners = out[members, span], partner[members, span]
+        extent = count * part.strides[2]
+        ahead = runs_from(address(part) + extent, orders, extent, part.strides[0], size * products)
+        for piece in range(pieces):
+            some = slice(len(terms) * piece // pieces, len(terms) * (piece + 1) // pieces)
+            for sample in range(size):
+                start = address(part[0, sample])
                 if len(out):
-                    rows = results[sample]
-                    upcoming = _rows_after(results, sample) if fetch_wide else upcoming
-                    initial = rows if first_order else bias
-                    multiply_fused(rows, packed, weight[low:high], initial, upcoming, False)
+                    rows, left = results[sample], Scattered(start, nodes, terms[some])
+                    ahead = _rows_after(results, sample) if fetch_wide else ahead
+                    initial = rows if piece else bias
+                    ahead = multiply_fused(rows, left, weight[some], initial, ahead, ADD)
                 if len(partner):
-                    grad = weight_grads[worker.rank, low:high]
-                    upcoming = _rows_after(partners, sample) if fetch_wide else upcoming
-                    multiply_fused(grad, packed.T, partners[sample], grad, upcoming, False)
-        for sample in range(part.shape[1] if len(summed) else 0):
-            add_rows(sums, worker.rank, summed[first_sample + sample, start:stop])
+                    grad, left = (
+                        weight_grads[worker.rank, some],
+                        Scattered(start, terms[some], nodes),
+                    )
+                    ahead = _rows_after(partners, sample) if fetch_wide else ahead
+                    ahead = multiply_fused(grad, left, partners[sample], grad, ahead, ADD)
+        for rows in summed[members, span]:
+            add_rows(sums, worker.rank, rows)
+        place += count
 
 
 @parallel
@@ -141,19 +144,24 @@ def spread(worker: Worker, by_sample: Array, blocks: Array, signals: Array, weig
     block = blocks[worker.rank]
     orders, channels = by_sample.shape[1], by_sample.shape[4]
     orders_per_block = block.shape[2] // channels
-    first_task, last_task = share(worker, count_tasks(by_sample, block))
-    for task in range(first_task, last_task):
-        part, first_sample, start, stop = locate_task(task, by_sample, block, len(signals))
-        filled = block[: part.shape[1], : stop - start]
-        chunk = signals[first_sample : first_sample + len(filled), start:stop]
-        for first_order in range(0, orders, orders_per_block):
-            count = min(orders_per_block, orders - first_order)
-            columns = weight[:, first_order * channels : (first_order + count) * channels]
-            for sample in range(len(filled)):
-                packed = part[first_order, sample] if count == 1 else filled[sample]
-                packed = packed[:, : count * channels]
-                upcoming = _rows_after(chunk, sample)
-                multiply_fused(packed, chunk[sample], columns, packed[:0], upcoming, False)
-            for order in range(count if count > 1 else 0):
-                low = order * channels
-                copy(part[first_order + order], filled[:, :, low : low + channels])
+    place, last = share_planes(worker, by_sample)
+    while place < last:
+        planes, members, span = block_at(by_sample, place, last, block.shape[1], len(signals))
+        chunk = signals[members, span]
+        for first in range(0, len(chunk), len(block)):
+            part = planes[:, first : first + len(block)]
+            filled = block[: part.shape[1], : part.shape[2]]
+            for first_order in range(0, orders, orders_per_block):
+                count = min(orders_per_block, orders - first_order)
+                columns = weight[:, first_order * channels : (first_order + count) * channels]
+                for sample in range(len(filled)):
+                    packed = part[first_order, sample] if count == 1 else filled[sample]
+                    packed, ahead = (
+                        packed[:, : count * channels],
+                        _rows_after(chunk, first + sample),
+                    )
+                    multiply_fused(packed, chunk[first + sample], columns, packed[:0], ahead, ADD)
+                for order in range(count if count > 1 else 0):
+                    low = order * channels
+                    copy(part[first_order + order], filled[:, :, low : low + channels])
+        place += planes.shape[2]

@@ -8,31 +8,17 @@ registers, because storing part of one is slow; the next node overwrites what th
 from typing import Any
 
 from .buffers import Array, aligned, empty, scratch, zeroed
-from .dense import add_block_product, allocate_sums
+from .dot import add_dot_products
 from .jit import helper
-from .matmul import multiply, multiply_fused
+from .lookahead import rows_of, runs_from
+from .matmul import ADD, GATE, RELU, multiply, multiply_fused
 from .memory import address, copy
 from .planes import Layout
-from .simd import REGISTER_BYTES, length, load, store, where_positive, zeros
+from .simd import REGISTER_BYTES
 from .team import Worker, parallel, share, team_size
 
-_BLOCK_BYTES = 200_000  # Of the activation; with its gradient it stays in the second-level cache.
+_BLOCK_BYTES = 200_000  # Of the activation, which stays in the second-level cache.
 _BLOCK_COLUMNS = 512
-
-
-@helper
-def _pass_through_relu(activation: Array, grad: Array) -> None:
-    """Replace ``activation`` by the gradient of the ReLU's input.
-
-    If ``grad`` took the result, LLVM would make a masked store of it, which is slow on AMD's CPUs.
-    """
-    zero = zeros(grad, REGISTER_BYTES)
-    for row in range(len(grad)):
-        for column in range(0, grad.shape[1], length(zero)):
-            count = grad.shape[1] - column
-            gate = load(zero, activation, row, column, count)
-            value = load(zero, grad, row, column, count)
-            store(where_positive(gate, value), activation, row, column, count)
 
 
 @helper
@@ -49,10 +35,12 @@ def _activate(
                 copy(target[None, :, :, order], source[None, order, :, :, 0])
             else:
                 copy(target[:, :, order * channels :], source[order])
-    nothing = address(filters), address(filters)
+    extent = count * by_node.strides[2]
+    following = address(by_node[0, 0, start]) + extent
+    ahead = runs_from(following, groups * orders, extent, by_node.strides[1], count)
     for node in range(count):
         columns = features[:, node * width : node * width + filters.shape[1]]
-        multiply_fused(columns, packed[node], filters, filters[:0], nothing, True)
+        ahead = multiply_fused(columns, packed[node], filters, filters[:0], ahead, RELU)
     return features[:, : count * width], slice(start * width, (start + count) * width)
 
 
@@ -66,7 +54,6 @@ def _readout_forward(
     features: Array,
     weight: Array,
     sums: Array,
-    transposed: Array,
 ) -> None:
     rank, step = worker.rank, packed.shape[1]
     first, last = share(worker, -(-by_node.shape[2] // step))
@@ -74,7 +61,7 @@ def _readout_forward(
         active, columns = _activate(
             by_node, block * step, filters, width, packed[rank], features[rank]
         )
-        add_block_product(sums[rank], active, weight[:, columns], transposed[rank])
+        add_dot_products(sums[rank], active, weight[:, columns])
 
 
 @parallel
@@ -89,7 +76,6 @@ def _readout_backward(
     grad: Array,
     filter_grads: Array,
     weight_grad: Array,
-    feature_grads: Array,
 ) -> None:
     rank, step = worker.rank, packed.shape[1]
     filter_grad = filter_grads[rank]
@@ -98,10 +84,11 @@ def _readout_backward(
         active, columns = _activate(
             by_node, block * step, filters, width, packed[rank], features[rank]
         )
-        multiply(weight_grad[:, columns], grad.T, active, grad[:0])
-        active_grad = feature_grads[rank, :, : active.shape[1]]
-        multiply(active_grad, grad, weight[:, columns], grad[:0])
-        _pass_through_relu(active, active_grad)
+        ahead = rows_of(weight[:, columns])
+        multiply_fused(weight_grad[:, columns], grad.T, active, grad[:0], ahead, ADD)
+        # The activation gives way to the gradient of the ReLU's input.
+        ahead = rows_of(weight_grad[:, columns.stop : columns.stop + active.shape[1]])
+        multiply_fused(active, grad, weight[:, columns], active, ahead, GATE)
         for node in range(active.shape[1] // width):
             node_grad = features[rank, :, node * width : node * width + filters.shape[1]]
             multiply(filter_grad, packed[rank, node].T, node_grad, filter_grad)
@@ -131,8 +118,8 @@ def _prepare(x: Array, basis: Array, filters: Array, bias: Array, weight: Array)
 def forward(x: Array, basis: Array, filters: Array, bias: Array, weight: Array) -> Array:
     """``relu(Σ basis[k] @ filters[k].T + bias).flatten(1) @ weight.T``, for the basis of ``x``."""
     threads, *shared, features = _prepare(x, basis, filters, bias, weight)
-    sums, transposed = allocate_sums(threads, len(x), weight, features.shape[2])
-    _readout_forward(threads, *shared, features, weight, sums, transposed)
+    sums = zeroed((threads, len(x), len(weight)), x.dtype)
+    _readout_forward(threads, *shared, features, weight, sums)
     return aligned(sums.sum(0))
 
 
@@ -143,8 +130,8 @@ def backward(
     orders, width, channels = filters.shape
     threads, by_node, padded, *shared, features = _prepare(x, basis, filters, bias, weight)
     filter_grads = zeroed((threads, *padded.shape), x.dtype)
-    weight_grad, feature_grads = empty(weight.shape, x.dtype), scratch(features.shape, x.dtype)
-    grads = grad, filter_grads, weight_grad, feature_grads
+    weight_grad = empty(weight.shape, x.dtype)
+    grads = grad, filter_grads, weight_grad
     _readout_backward(threads, by_node, padded, *shared, features, weight, *grads)
     total = filter_grads[..., :width].sum(0)
     filter_grad = total[:-1].reshape(orders, channels, width).swapaxes(1, 2)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..sparse import ROW_WINDOW
 from .buffers import CACHE_LINE, Array
 from .jit import helper
 from .memory import copy, transpose
@@ -22,6 +23,12 @@ _MAX_LAG_SWEEPS = 4  # An order that lags further would find nothing left in cac
 def allocate_counters(threads: int, orders: int) -> Array:
     """For each thread, the rows finished in each order, and then its reach."""
     return np.empty((threads, orders + CACHE_LINE // 8), np.int64)
+
+
+@helper
+def _whole_windows(rows: int) -> int:
+    """Only at a window's end are the rows that are stored so far also the first rows."""
+    return rows + -rows % ROW_WINDOW
 
 
 @helper
@@ -49,7 +56,7 @@ def _share_rows(worker: Worker, pointers: Array, start: int, stop: int) -> tuple
 @helper
 def _team_reach(worker: Worker, matrix: Matrix, reaches: Array, start: int, stop: int) -> int:
     """A bound on how many rows past its own a row of ``start:stop`` reads."""
-    pointers, neighbors, _ = matrix
+    pointers, neighbors, _, _ = matrix
     first, last = _share_rows(worker, pointers, start, stop)
     reach = 0
     for row in range(first, last, ROWS_PER_PASS):
@@ -110,7 +117,7 @@ def recur(
     The adjoint is Clenshaw's sum: ``signals = Σ T_k(matrix) @ planes[:, k]``, which overwrites
     ``planes``. ``T_k`` is Chebyshev's polynomial or else the k-th power.
     """
-    pointers, neighbors, _ = matrix
+    pointers, neighbors, _, _ = matrix
     groups, orders, nodes, pitch = planes.shape
     group_size, row_bytes = by_sample.shape[2], pitch * planes.itemsize
     finished, reaches = counters[worker.rank], counters[:, orders]  # Its own, and everyone's.
@@ -119,7 +126,7 @@ def recur(
         first_group, last_group = share(worker, groups)
         worker, reaches = Worker(0, 1, 0), reaches[worker.rank :]
     touched_per_row = 3 * row_bytes + 8 * len(neighbors) // nodes
-    stride = max(_SWEEP_BYTES // touched_per_row, ROWS_PER_PASS) * worker.team_size
+    stride = _whole_windows((_SWEEP_BYTES // touched_per_row + 1) * worker.team_size)
     max_lag = _MAX_LAG_SWEEPS * stride
 
     for group in range(first_group, last_group):
@@ -135,7 +142,7 @@ def recur(
                 front = lag = nodes
             else:
                 ahead = min(front + stride, nodes)
-                lag = max(lag, _team_reach(worker, matrix, reaches, front, ahead))
+                lag = max(lag, _whole_windows(_team_reach(worker, matrix, reaches, front, ahead)))
                 front = ahead if lag <= max_lag else nodes
             for done in range(orders):
                 stop = nodes if front == nodes else max(front - done * lag, finished[done])
@@ -147,5 +154,7 @@ def recur(
                     step = _describe_step(plane, done, chebyshev, expand, is_scattered)
                     take_step(matrix, step, first, last)
                 if done == (0 if expand else orders - 1):
+                    if done:  # Another thread may have had some of these rows.
+                        wait_for_team(worker)
                     _move_signals(plane[0], by_sample[group, 0], members, first, last, expand)
             wait_for_team(worker)  # No one may still be reading `reaches`.

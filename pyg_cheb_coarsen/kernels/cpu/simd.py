@@ -87,6 +87,18 @@ def _load_first(builder: Any, vector: Vector, address: Any, count: Any) -> Any:
     return _call(builder, "masked.load", vector, vector.register, *operands)
 
 
+def _load_last_register(builder: Any, vector: Vector, address: Any, count: Any) -> Any:
+    slot = cgutils.alloca_once(builder, vector.register)
+    _access_last_register(
+        builder,
+        vector,
+        count,
+        lambda: builder.store(builder.load(address, align=vector.itemsize), slot),
+        lambda left: builder.store(_load_first(builder, vector, address, left), slot),
+    )
+    return builder.load(slot)
+
+
 def _store_first(builder: Any, vector: Vector, register: Any, address: Any, count: Any) -> None:
     """Store ``count`` lanes. Only AVX-512 has a masked store that is quick on every maker's CPU."""
     if REGISTER_BYTES == 64:
@@ -105,12 +117,12 @@ def _store_first(builder: Any, vector: Vector, register: Any, address: Any, coun
 
 
 def _lanewise(vector: Vector, operation: Callable[..., Any], *operands: Any) -> Any:
-    """An intrinsic that applies ``operation`` to each register. Scalars fill every lane."""
+    """An intrinsic that applies ``operation`` to each register. Shorter operands repeat."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def register(value: Any, kind: Any, index: int) -> Any:
             if isinstance(kind, Vector):
-                return builder.extract_value(value, index)
+                return builder.extract_value(value, index % kind.registers)
             return _splat(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
 
         pairs = list(zip(args, signature.args, strict=True))
@@ -150,18 +162,51 @@ def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> A
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         *leading, last = _addresses(context, builder, like, matrix, *args[1:4])
-        tail = cgutils.alloca_once(builder, like.register)
-        _access_last_register(
-            builder,
-            like,
-            args[4],
-            lambda: builder.store(builder.load(last, align=like.itemsize), tail),
-            lambda left: builder.store(_load_first(builder, like, last, left), tail),
-        )
+        tail = _load_last_register(builder, like, last, args[4])
         registers = [builder.load(address, align=like.itemsize) for address in leading]
-        return cgutils.pack_array(builder, [*registers, builder.load(tail)])
+        return cgutils.pack_array(builder, [*registers, tail])
 
     return like(like, matrix, types.intp, types.intp, types.intp), codegen
+
+
+@intrinsic
+def load_rows(_: Any, like: Any, matrix: Any, column: Any, count: Any) -> Any:
+    """A register from each of the first rows, at ``column``. Past the end, the last row repeats."""
+    single = Vector(like.dtype, REGISTER_BYTES)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows = builder.extract_value(context.make_array(matrix)(context, builder, args[1]).shape, 0)
+        last, registers = builder.sub(rows, rows.type(1)), []
+        for index in map(rows.type, range(like.registers)):
+            row = builder.select(builder.icmp_signed("<", index, last), index, last)
+            address = _addresses(context, builder, single, matrix, args[1], row, args[2])[0]
+            registers.append(_load_last_register(builder, single, address, args[3]))
+        return cgutils.pack_array(builder, registers)
+
+    return like(like, matrix, types.intp, types.intp), codegen
+
+
+@intrinsic
+def lane_sums(_: Any, vector: Any) -> Any:
+    """A short vector with the total of each register. Their number is a power of 2."""
+    totals = Vector(vector.dtype, vector.registers * vector.itemsize)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def pick(first: Any, second: Any, lanes: range) -> Any:
+            return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(lanes))([*lanes]))
+
+        def add_neighbors(first: Any, second: Any, lanes: int) -> Any:
+            return builder.fadd(*(pick(first, second, range(start, lanes, 2)) for start in (0, 1)))
+
+        parts = cgutils.unpack_tuple(builder, args[0], vector.registers)
+        while len(parts) > totals.registers:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [add_neighbors(*pair, 2 * vector.lanes) for pair in pairs]
+        while parts[0].type.count > totals.lanes:
+            parts = [add_neighbors(part, part, part.type.count) for part in parts]
+        return cgutils.pack_array(builder, parts)
+
+    return totals(vector), codegen
 
 
 @intrinsic

@@ -10,7 +10,7 @@ import numpy as np
 from .buffers import CACHE_LINE, Array, scratch, zeroed
 from .jit import helper
 from .memory import copy, transpose
-from .mixing import add_rows, block_nodes, count_tasks, locate_task
+from .mixing import add_rows, block_at, block_nodes, share_planes
 from .planes import Layout
 from .simd import REGISTER_BYTES, length, load, lowest_bit, nonzero_lanes, zeros
 from .sparse_product import PASS_BYTES, Matrix, Step, take_step
@@ -40,7 +40,7 @@ def is_worth_compressing(signals: Array, layout: Layout) -> bool:
 
 @helper
 def _compress(matrix: Matrix, dense: Array) -> None:
-    pointers, columns, values = matrix
+    pointers, columns, values, _ = matrix
     zero, width, one = zeros(dense, REGISTER_BYTES), dense.shape[1], np.uint64(1)
     count = pointers[0] = np.uint64(0)
     for row in range(len(dense)):
@@ -68,6 +68,21 @@ def _move_columns(terms: Array, block: Array, low: int, high: int, packing: bool
         copy(inside if packing else outside, outside if packing else inside)
 
 
+@helper
+def _mix_block(terms: Array, matrix: Matrix, weight: Array, block: Array, collecting: bool) -> None:
+    depth, width = len(terms) * terms.shape[3], block.shape[2]
+    for low in range(0, depth, width):
+        high, panel = min(low + width, depth), weight[:, low : low + width]
+        packed = block[0, :, : panel.shape[1]]
+        if collecting:
+            _move_columns(terms, block, low, high, collecting)
+        target, source = (panel, packed) if collecting else (packed, panel)
+        step = Step(target, source, source, 1, False, collecting, False)
+        take_step(matrix, step, np.intp(0), len(target))
+        if not collecting:
+            _move_columns(terms, block, low, high, collecting)
+
+
 @parallel
 def _mix_sparse(
     worker: Worker,
@@ -77,35 +92,24 @@ def _mix_sparse(
     sums: Array,
     blocks: Array,
     flipped: Array,
-    workspace: Matrix,
+    workspace: tuple[Array, Array, Array],
     collecting: bool,
 ) -> None:
     rank, (pointers, columns, values) = worker.rank, workspace
     own = share(worker, len(values))[0]
-    matrix = pointers[own:], columns[own:], values[own:]
-    weight, width = weights[rank if collecting else 0], blocks.shape[3]
-    depth = by_sample.shape[1] * by_sample.shape[4]
-    first_task, last_task = share(worker, count_tasks(by_sample, blocks[rank]))
-    for task in range(first_task, last_task):
-        terms, sample, start, stop = locate_task(task, by_sample, blocks[rank], len(signals))
-        if sample >= len(signals):  # The last group may not be full.
-            continue
-        rows, block = signals[sample, start:stop], blocks[rank, :, : stop - start]
-        if collecting:
-            transpose(flipped[rank], rows)
-        _compress(matrix, flipped[rank, :, : len(rows)] if collecting else rows)
-        for low in range(0, depth, width):
-            high, panel = min(low + width, depth), weight[:, low : low + width]
-            packed = block[0, :, : panel.shape[1]]
+    matrix = pointers[own:], columns[own:], values[own:], columns[:0]
+    weight = weights[rank if collecting else 0]
+    place, last = share_planes(worker, by_sample)
+    while place < last:
+        part, members, span = block_at(by_sample, place, last, blocks.shape[2], len(signals))
+        block = blocks[rank, :, : part.shape[2]]
+        for sample, rows in enumerate(signals[members, span]):
             if collecting:
-                _move_columns(terms, block, low, high, collecting)
-            target, source = (panel, packed) if collecting else (packed, panel)
-            step = Step(target, source, source, 1, False, collecting, False)
-            take_step(matrix, step, np.intp(0), len(target))
-            if not collecting:
-                _move_columns(terms, block, low, high, collecting)
-        if collecting:
-            add_rows(sums, rank, rows)
+                transpose(flipped[rank], rows)
+                add_rows(sums, rank, rows)
+            _compress(matrix, flipped[rank, :, : len(rows)] if collecting else rows)
+            _mix_block(part[:, sample : sample + 1], matrix, weight, block, collecting)
+        place += part.shape[2]
 
 
 class SparseMixer:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..sparse import ROW_WINDOW
 from .buffers import CACHE_LINE, Array
 from .jit import helper
 from .memory import address
@@ -19,11 +20,12 @@ from .simd import (
     zeros,
 )
 
-Matrix = tuple[Array, Array, Array]  # Pointers, neighbours and values.
+Matrix = tuple[Array, Array, Array, Array]  # One side of a `SparseMatrix`.
 ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows still in cache.
 _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
 PASS_BYTES = min(8 * REGISTER_BYTES, 256)  # Of a row, summed in one pass over its entries.
 _ENTRIES_AHEAD = 48
+_PAIRED_BYTES = _TWO  # Up to here, a single sum would spend its time waiting for itself.
 
 
 class Step(NamedTuple):
@@ -42,27 +44,53 @@ class Step(NamedTuple):
 
 
 @helper
+def _fetch(like: Any, matrix: Array, row: Any, column: int) -> None:
+    start = address(matrix) + np.intp(row) * matrix.strides[0] + column * matrix.itemsize
+    for offset in range(0, size_in_bytes(like), CACHE_LINE):
+        prefetch(start + offset)
+
+
+@helper
+def _add_entry(
+    total: Any, matrix: Matrix, source: Array, entry: Any, column: int, fetch_until: Any
+) -> Any:
+    _, neighbors, values, _ = matrix
+    if entry < fetch_until:
+        _fetch(total, source, neighbors[entry + np.uintp(_ENTRIES_AHEAD)], column)
+    return fma(values[entry], load(total, source, neighbors[entry], column, length(total)), total)
+
+
+@helper
 def _step_columns(
     zero: Any, matrix: Matrix, step: Step, start: int, stop: int, column: int
 ) -> None:
     # Indices are unsigned throughout, or numba would test each for being negative.
-    pointers, neighbors, values = matrix
+    pointers, neighbors, _, rows = matrix
     target, source, earlier, scale, subtract, accumulate, is_scattered = step
     count, one, entry = length(zero), np.uintp(1), np.uintp(pointers[start])
-    first_column = address(source) + column * source.itemsize
     # On single numbers the loop is so short that the CPU looks far enough ahead by itself.
     fetch = is_scattered and count > 1
     fetch_until = np.uintp(max(len(neighbors) - _ENTRIES_AHEAD, 0) if fetch else 0)
-    for row in range(np.uintp(start), np.uintp(stop)):
-        product, end = zero, pointers[row + one]
+    for index in range(np.uintp(start), np.uintp(stop)):
+        product, end = zero, pointers[index + one]
+        if size_in_bytes(zero) <= _PAIRED_BYTES:
+            second = zero
+            while entry + one < end:
+                keep_rolled()
+                product = _add_entry(product, matrix, source, entry, column, fetch_until)
+                second = _add_entry(second, matrix, source, entry + one, column, fetch_until)
+                entry += one + one
+            product = fma(1, second, product)
         while entry < end:
             keep_rolled()
-            if entry < fetch_until:
-                ahead = neighbors[entry + np.uintp(_ENTRIES_AHEAD)] * source.strides[0]
-                for offset in range(0, size_in_bytes(zero), CACHE_LINE):
-                    prefetch(first_column + ahead + offset)
-            neighbor = load(zero, source, neighbors[entry], column, count)
-            product, entry = fma(values[entry], neighbor, product), entry + one
+            product = _add_entry(product, matrix, source, entry, column, fetch_until)
+            entry += one
+        row = index
+        if len(rows):  # The CPU would fetch ahead by itself only if the rows came in order.
+            row = np.uintp(rows[index])
+            _fetch(zero, target, index + np.uintp(ROW_WINDOW), column)
+            if subtract:
+                _fetch(zero, earlier, index + np.uintp(ROW_WINDOW), column)
         rest = load(zero, target, row, column, count) if accumulate else zero
         if subtract:
             rest = fma(-1, load(zero, earlier, row, column, count), rest)
@@ -71,7 +99,7 @@ def _step_columns(
 
 @helper
 def take_step(matrix: Matrix, step: Step, first: int, last: int) -> None:
-    """Compute the rows ``first:last``."""
+    """Compute the rows that are stored at ``first:last``."""
     target = step.target
     for start in range(first, last, ROWS_PER_PASS):
         stop = min(start + ROWS_PER_PASS, last)

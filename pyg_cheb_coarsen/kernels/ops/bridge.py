@@ -43,10 +43,12 @@ def as_tensors(like: Tensor, arrays: Sequence[Any]) -> Any:
     return tuple(like.new_empty(0) if a is None else torch.from_numpy(a) for a in arrays)
 
 
-def as_csr(pointers: Tensor, neighbors: Tensor, values: Tensor, side: int) -> Any:
-    """One side of a matrix. Unsigned indices spare numba its test for negative ones."""
-    unsigned = (as_array(index)[side].view(np.uint32) for index in (pointers, neighbors))
-    return *unsigned, as_array(values)[side]
+def as_csr(*fields: Tensor) -> Any:
+    """Both sides of a matrix. Unsigned indices spare numba its test for negative ones."""
+    arrays = map(as_array, fields)
+    return tuple(
+        zip(*(a.view(np.uint32) if a.dtype == np.int32 else a for a in arrays), strict=True)
+    )
 
 
 def basis_shape(x: Tensor, orders: int) -> list[int]:

@@ -72,13 +72,15 @@ def _forward(
     pointers: Tensor,
     neighbors: Tensor,
     values: Tensor,
+    rows: Tensor,
     chebyshev: bool,
     kept_shape: list[int],
 ) -> tuple[Tensor, Tensor]:
     from ..cpu import conv
 
-    arrays = as_array(x), as_array(weight), as_array(bias), as_csr(pointers, neighbors, values, 0)
-    return as_tensors(x, conv.forward(*arrays, chebyshev, len(kept_shape) > 1))
+    arrays = as_array(x), as_array(weight), as_array(bias)
+    matrix, _ = as_csr(pointers, neighbors, values, rows)
+    return as_tensors(x, conv.forward(*arrays, matrix, chebyshev, len(kept_shape) > 1))
 
 
 @_forward.register_fake
@@ -95,6 +97,7 @@ def _backward(
     pointers: Tensor,
     neighbors: Tensor,
     values: Tensor,
+    rows: Tensor,
     chebyshev: bool,
     need_x: bool,
     need_weight: bool,
@@ -102,7 +105,7 @@ def _backward(
     from ..cpu import conv
 
     arrays = as_array(grad), as_array(x), as_array(weight), as_array(basis)
-    matrix, transpose = (as_csr(pointers, neighbors, values, side) for side in (0, 1))
+    matrix, transpose = as_csr(pointers, neighbors, values, rows)
     return as_tensors(x, conv.backward(*arrays, matrix, transpose, chebyshev, need_x, need_weight))
 
 
@@ -131,7 +134,7 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
         needs = need_x, need_weight or need_bias
         found = _backward(grad, x, weight, basis, *matrix, ctx.chebyshev, *needs)
         grads = [g if need else None for g, need in zip(found, ctx.needs_input_grad, strict=False)]
-    return *grads, *[None] * 5
+    return *grads, *[None] * 6
 
 
 _forward.register_autograd(_differentiate, setup_context=_save)

@@ -29,15 +29,11 @@ def product(left: Tensor, right: Tensor, transpose: bool = False) -> Tensor:
     return (left.T if transpose else left) @ right
 
 
-def _kernels_for(rows: int, columns: int) -> Any:
-    from ..cpu import dense, few_rows
-
-    return few_rows if few_rows.fits(rows, columns) else dense
-
-
 @operator("dense")
 def _dense(x: Tensor, weight: Tensor) -> Tensor:
-    return torch.from_numpy(_kernels_for(*x.shape).wide_product(as_array(x), as_array(weight)))
+    from ..cpu import dense
+
+    return torch.from_numpy(dense.wide_product(as_array(x), as_array(weight)))
 
 
 @_dense.register_fake
@@ -47,7 +43,9 @@ def _(x: Tensor, weight: Tensor) -> Tensor:
 
 @operator("product")
 def _product(left: Tensor, right: Tensor, transpose: bool) -> Tensor:
-    kernels = _kernels_for(len(left), right.size(1))
+    from ..cpu import dense, few_rows
+
+    kernels = few_rows if few_rows.fits(len(left), right.size(1)) else dense
     return torch.from_numpy(kernels.product(as_array(left), as_array(right), transpose))
 
 

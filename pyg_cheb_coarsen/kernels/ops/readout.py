@@ -53,12 +53,13 @@ def _forward(
     pointers: Tensor,
     neighbors: Tensor,
     values: Tensor,
+    rows: Tensor,
     chebyshev: bool,
     kept_shape: list[int],  # Only for the fake below.
 ) -> tuple[Tensor, Tensor]:
     from ..cpu import conv, readout
 
-    signals, matrix = as_array(x), as_csr(pointers, neighbors, values, 0)
+    signals, matrix = as_array(x), as_csr(pointers, neighbors, values, rows)[0]
     basis = conv.expand_basis(signals, len(filters), matrix, chebyshev)
     out = readout.forward(signals, basis, as_array(filters), as_array(bias), as_array(weight))
     return as_tensors(x, (out, basis))
@@ -100,7 +101,7 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
         grads = portable_grads(twin, (filters, bias, weight), grad)
     elif grad is not None:
         grads = list(_backward(grad, x, basis, filters, bias, weight))
-    return None, *grads, *[None] * 5
+    return None, *grads, *[None] * 6
 
 
 _forward.register_autograd(_differentiate, setup_context=_save)

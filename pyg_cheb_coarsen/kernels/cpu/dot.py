@@ -1,0 +1,73 @@
+"""The product with a transposed factor, as a dense layer's weights are.
+
+The lanes lie along the rows of both factors and are added up at the end. So nothing is transposed,
+and no lane is idle however few the samples or outputs are.
+"""
+
+import numpy as np
+
+from .buffers import Array
+from .jit import helper
+from .matmul import TILE_REGISTERS, TILE_ROWS, next_five
+from .memory import address
+from .simd import (
+    REGISTER_BYTES,
+    fma,
+    keep_rolled,
+    lane_sums,
+    length,
+    load,
+    load_rows,
+    prefetch,
+    store,
+    zeros,
+)
+
+_TILE_BYTES = TILE_REGISTERS * REGISTER_BYTES
+
+
+@helper
+def _add_to(out: Array, row: int, column: int, sums: Array) -> None:
+    totals, count = lane_sums(sums), out.shape[1] - column
+    store(fma(1, load(totals, out, row, column, count), totals), out, row, column, count)
+
+
+@helper
+def add_dot_products(out: Array, x: Array, weight: Array) -> None:
+    """``out += x @ weight.T``. ``x`` is in cache, and ``weight`` passes by once."""
+    zero, register = zeros(x, _TILE_BYTES), zeros(x, REGISTER_BYTES)
+    columns, last = x.shape[1], np.uintp(len(x) - 1)
+    for first in range(0, len(weight), TILE_REGISTERS):
+        rows = weight[first:]
+        for tile, top in enumerate(range(0, len(x), TILE_ROWS)):
+            # Each tile fetches one of the next rows. After the last come the next columns.
+            wraps, next_row = divmod(
+                first + TILE_REGISTERS + min(tile, TILE_REGISTERS - 1), len(weight)
+            )
+            ahead = address(weight[next_row]) + wraps * columns * x.itemsize
+            height, row0 = len(x) - top, np.uintp(top)
+            row1, row2, row3, row4, row5 = next_five(row0, last)
+            sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
+            for column in range(0, columns, length(register)):
+                keep_rolled()
+                prefetch(ahead + column * x.itemsize)
+                count = columns - column
+                weights = load_rows(zero, rows, column, count)
+                if height > 2:
+                    sum2 = fma(load(register, x, row2, column, count), weights, sum2)
+                    sum3 = fma(load(register, x, row3, column, count), weights, sum3)
+                    sum4 = fma(load(register, x, row4, column, count), weights, sum4)
+                    sum5 = fma(load(register, x, row5, column, count), weights, sum5)
+                sum0 = fma(load(register, x, row0, column, count), weights, sum0)
+                sum1 = fma(load(register, x, row1, column, count), weights, sum1)
+            _add_to(out, top, first, sum0)
+            if height > 1:
+                _add_to(out, top + 1, first, sum1)
+            if height > 2:
+                _add_to(out, top + 2, first, sum2)
+            if height > 3:
+                _add_to(out, top + 3, first, sum3)
+            if height > 4:
+                _add_to(out, top + 4, first, sum4)
+            if height > 5:
+                _add_to(out, top + 5, first, sum5)

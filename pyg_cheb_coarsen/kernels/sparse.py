@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 MAX_ENTRIES = 2**31 - 1
-ROW_WINDOW = 256
+ROW_WINDOW = 64
 
 
 class SparseMatrix(NamedTuple):

@@ -51,12 +51,8 @@ def _fetch(like: Any, matrix: Array, row: Any, column: int) -> None:
 
 
 @helper
-def _add_entry(
-    total: Any, matrix: Matrix, source: Array, entry: Any, column: int, fetch_until: Any
-) -> Any:
+def _add_entry(total: Any, matrix: Matrix, source: Array, entry: Any, column: int) -> Any:
     _, neighbors, values, _ = matrix
-    if entry < fetch_until:
-        _fetch(total, source, neighbors[entry + np.uintp(_ENTRIES_AHEAD)], column)
     return fma(values[entry], load(total, source, neighbors[entry], column, length(total)), total)
 
 
@@ -68,29 +64,32 @@ def _step_columns(
     pointers, neighbors, _, rows = matrix
     target, source, earlier, scale, subtract, accumulate, is_scattered = step
     count, one, entry = length(zero), np.uintp(1), np.uintp(pointers[start])
+    upcoming = neighbors[_ENTRIES_AHEAD:]
     # On single numbers the loop is so short that the CPU looks far enough ahead by itself.
-    fetch = is_scattered and count > 1
-    fetch_until = np.uintp(max(len(neighbors) - _ENTRIES_AHEAD, 0) if fetch else 0)
+    fetch_until = np.uintp(max(len(upcoming) - 1, 0) if is_scattered and count > 1 else 0)
     for index in range(np.uintp(start), np.uintp(stop)):
         product, end = zero, pointers[index + one]
         if size_in_bytes(zero) <= _PAIRED_BYTES:
             second = zero
             while entry + one < end:
                 keep_rolled()
-                product = _add_entry(product, matrix, source, entry, column, fetch_until)
-                second = _add_entry(second, matrix, source, entry + one, column, fetch_until)
+                if entry < fetch_until:
+                    _fetch(zero, source, upcoming[entry], column)
+                    _fetch(zero, source, upcoming[entry + one], column)
+                product = _add_entry(product, matrix, source, entry, column)
+                second = _add_entry(second, matrix, source, entry + one, column)
                 entry += one + one
             product = fma(1, second, product)
         while entry < end:
             keep_rolled()
-            product = _add_entry(product, matrix, source, entry, column, fetch_until)
-            entry += one
-        row = index
-        if len(rows):  # The CPU would fetch ahead by itself only if the rows came in order.
-            row = np.uintp(rows[index])
+            if entry < fetch_until:
+                _fetch(zero, source, upcoming[entry], column)
+            product, entry = _add_entry(product, matrix, source, entry, column), entry + one
+        if size_in_bytes(zero) >= 32:
             _fetch(zero, target, index + np.uintp(ROW_WINDOW), column)
             if subtract:
                 _fetch(zero, earlier, index + np.uintp(ROW_WINDOW), column)
+        row = np.uintp(rows[index]) if len(rows) else index
         rest = load(zero, target, row, column, count) if accumulate else zero
         if subtract:
             rest = fma(-1, load(zero, earlier, row, column, count), rest)

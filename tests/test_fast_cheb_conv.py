@@ -8,6 +8,7 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import FastChebConv
+from pyg_cheb_coarsen.graph.adjacency import Adjacency
 from pyg_cheb_coarsen.kernels.cpu import laplacian, sparse_mixing
 
 
@@ -70,6 +71,25 @@ def test_orders_that_follow_each_other_down_a_long_graph(long_arc, team, threads
         edge_index[:, 0] = torch.tensor(long_arc)
     x = torch.randn(2, 40_000, 17, dtype=torch.double, requires_grad=True)
     assert_equal_layers(pair(17, 18, 4, "rw"), x, edge_index)
+
+
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize(("channels", "team"), [((1, 3), 2), ((5, 2), 3), ((11, 8), 1)])
+def test_rows_that_are_stored_by_length(channels, team, flow, threads):
+    """With hubs, empty rows and a last window that is not full."""
+    threads(team)
+    nodes = 9001
+    edge_index = (torch.rand(2, 30_000) ** torch.tensor([[1], [4]]) * nodes).long()
+    x = torch.randn(nodes, channels[0], dtype=torch.double, requires_grad=True)
+    layers = pair(*channels, 5, "rw", flow=flow)
+    rows = layers[0].laplacian(x, Adjacency(edge_index)).rows
+    assert (rows.diff() < 0).any(dim=1).all()
+    assert_equal_layers(layers, x, edge_index)
+    slopes = [  # A second derivative takes the same matrix through the portable path.
+        torch.autograd.grad(layer(x, edge_index).square().sum(), x, create_graph=True)[0]
+        for layer in layers
+    ]
+    assert_same_function(*slopes, [x])
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The compiled layers behave as torch's own do."""
 
 import copy
+import itertools
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -93,12 +94,24 @@ def test_a_large_dense_layer_trains_under_autocast(rows):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_product_writes_nothing_past_the_end_of_a_row(dtype):
     rng = np.random.default_rng(0)
-    for width in range(1, 90):
-        left, right = rng.random((1, 11, 5), dtype), rng.random((1, 5, width), dtype)
-        canvas, packs = np.full((12, 120), -1, dtype), np.empty((1, 2, 320, 320), dtype)
-        dense._product(1, canvas[:11, :width], left, right, False, packs)
-        expected = np.pad(left[0] @ right[0], ((0, 1), (0, 120 - width)), constant_values=-1)
+    for rows, width in itertools.product(range(1, 16), range(1, 90)):
+        left, right = rng.random((1, rows, 5), dtype), rng.random((1, 5, width), dtype)
+        canvas, packs = np.full((20, 120), -1, dtype), np.empty((1, 2, 320, 320), dtype)
+        dense._product(1, canvas[:rows, :width], left, right, False, packs)
+        margins = (0, 20 - rows), (0, 120 - width)
+        expected = np.pad(left[0] @ right[0], margins, constant_values=-1)
         np.testing.assert_allclose(canvas, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_dot_products_of_every_ragged_shape(dtype):
+    """NaN surrounds the weights, so that reading past them shows."""
+    rng = np.random.default_rng(0)
+    for rows, outputs, columns in itertools.product(range(1, 14), range(1, 10), (1, 15, 16, 67)):
+        x, canvas = rng.random((rows, columns), dtype), np.full((16, 90), np.nan, dtype)
+        weight = canvas[:outputs, :columns]
+        weight[...] = rng.random(weight.shape)
+        np.testing.assert_allclose(dense.wide_product(x, weight), x @ weight.T, rtol=1e-5)
 
 
 @pytest.mark.parametrize("learned_edges", [False, True])

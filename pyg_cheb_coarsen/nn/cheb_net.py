@@ -165,30 +165,31 @@ class ChebNet(torch.nn.Module):
             layer.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
-        x = check_input(x, self.settings["in_channels"], self.lins[0].weight)
+        first, *others = self.lins
+        x = check_input(x, self.settings["in_channels"], first.weight)
         check_signal(x, self.num_nodes)
-        leading, x = x.shape[:-2], as_batch(x)
+        batch = as_batch(x)
         if self.input_rows is not None:
-            x = take_nodes(x, self.input_rows, 1)
-        x = self._through_first_dense_layer(x)
-        x = x if self.lins[0].bias is None else x + self.lins[0].bias
-        for lin in list(self.lins)[1:]:
-            x = lin(F.dropout(x.relu(), self.dropout, self.training))
-        return x.view(*leading, x.size(1))
+            batch = take_nodes(batch, self.input_rows, 1)
+        out = self._through_first_dense_layer(batch, current_weight(first))
+        out = out if first.bias is None else out + first.bias
+        for lin in others:
+            out = lin(F.dropout(out.relu(), self.dropout, self.training))
+        return out if x.dim() == 3 else out.view(*x.shape[:-2], out.size(1))
 
-    def _through_first_dense_layer(self, x: Tensor) -> Tensor:
-        weight = current_weight(self.lins[0])
-        for conv, level, size in zip(self.convs, self.levels, self.pool_sizes, strict=False):
+    def _through_first_dense_layer(self, x: Tensor, weight: Tensor) -> Tensor:
+        convs = list(self.convs)
+        for conv, level, size in zip(convs, self.levels, self.pool_sizes, strict=False):
             adjacency = Adjacency(level.edge_index, level.edge_weight)
             # Only the first filter can meet a user's values on fake nodes, which a pool ignores.
-            wanted = level.real_mask if size and conv is self.convs[0] else None
+            wanted = level.real_mask if size and conv is convs[0] else None
             if not isinstance(conv, PolynomialFilter):
                 x = conv(x)
             elif _is_customized(conv):
                 x = conv(x, level.edge_index, level.edge_weight)
             elif (filtered := filter_by_frequency(conv, x, adjacency, wanted)) is not None:
                 x = filtered  # Where it applies, this saves more than the fused readout.
-            elif size is None and conv is self.convs[-1] and conv.bias is not None:
+            elif size is None and conv is convs[-1] and conv.bias is not None:
                 filters, matrix = conv.stacked_weight(), conv.laplacian(x, adjacency)
                 return ops.readout(x, filters, conv.bias, weight, matrix, conv.chebyshev)
             else:

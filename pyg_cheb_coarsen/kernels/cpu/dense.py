@@ -1,6 +1,6 @@
 """Large dense products."""
 
-from .buffers import CACHE_LINE, Array, aligned, empty, scratch, zeroed
+from .buffers import Array, aligned, empty, scratch, zeroed
 from .dot import add_dot_products
 from .matmul import TILE_ROWS, multiply
 from .memory import copy
@@ -8,19 +8,20 @@ from .team import Worker, parallel, share, team_size
 
 WORK_PER_WEIGHT = 4  # Moving one takes about as long as so many multiply-adds.
 _DOT_ROWS = 10 * TILE_ROWS
-_DOT_BYTES = 1 << 18
+_DOT_BYTES = 1 << 18  # Of the samples' block, which stays in the second-level cache.
+_DOT_UNIT = 64  # Columns. Blocks are whole registers wide.
 _PACK = 320
 _PACKED_TILES = 16
 
 
 @parallel
 def _wide_product(worker: Worker, x: Array, weight: Array, sums: Array, packs: Array) -> None:
-    """``x`` has a leading axis of 1."""
+    """``x`` has a leading axis of 1. Its blocks are packed to stay in cache."""
     pack = packs[worker.rank : worker.rank + 1]
     _, height, width = pack.shape
-    first, last = share(worker, -(-x.shape[2] // CACHE_LINE))
-    for start in range(first * CACHE_LINE, last * CACHE_LINE, width):
-        columns = slice(start, min(start + width, last * CACHE_LINE))
+    first, last = share(worker, -(-x.shape[2] // _DOT_UNIT))
+    for start in range(first * _DOT_UNIT, last * _DOT_UNIT, width):
+        columns = slice(start, min(start + width, last * _DOT_UNIT))
         for top in range(0, x.shape[1], height):
             part = x[:, top : top + height, columns]
             copy(pack, part)
@@ -73,7 +74,7 @@ def wide_product(x: Array, weight: Array) -> Array:
     threads = team_size(max(len(x), WORK_PER_WEIGHT) * weight.size)
     height = min(len(x), _DOT_ROWS)
     width = min(_DOT_BYTES // (height * x.itemsize), x.shape[1])
-    packs = scratch((threads, height, width + -width % CACHE_LINE), x.dtype)
+    packs = scratch((threads, height, width + -width % _DOT_UNIT), x.dtype)
     sums = zeroed((threads, len(x), len(weight)), x.dtype)
     _wide_product(threads, x[None], weight, sums, packs)
     return aligned(sums.sum(0))

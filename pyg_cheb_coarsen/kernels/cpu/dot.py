@@ -4,6 +4,8 @@ The lanes lie along the rows of both factors and are added up at the end. So not
 and no lane is idle however few the samples or outputs are.
 """
 
+from typing import Any
+
 import numpy as np
 
 from .buffers import Array
@@ -23,11 +25,12 @@ from .simd import (
     zeros,
 )
 
-_TILE_BYTES = TILE_REGISTERS * REGISTER_BYTES
+_WEIGHT_ROWS = min(TILE_REGISTERS, REGISTER_BYTES // 8)  # Their totals must fit one register.
+_TILE_BYTES = _WEIGHT_ROWS * REGISTER_BYTES
 
 
 @helper
-def _add_to(out: Array, row: int, column: int, sums: Array) -> None:
+def _add_to(out: Array, row: int, column: int, sums: Any) -> None:
     totals, count = lane_sums(sums), out.shape[1] - column
     store(fma(1, load(totals, out, row, column, count), totals), out, row, column, count)
 
@@ -37,14 +40,13 @@ def add_dot_products(out: Array, x: Array, weight: Array) -> None:
     """``out += x @ weight.T``. ``x`` is in cache, and ``weight`` passes by once."""
     zero, register = zeros(x, _TILE_BYTES), zeros(x, REGISTER_BYTES)
     columns, last = x.shape[1], np.uintp(len(x) - 1)
-    for first in range(0, len(weight), TILE_REGISTERS):
+    for first in range(0, len(weight), _WEIGHT_ROWS):
         rows = weight[first:]
         for tile, top in enumerate(range(0, len(x), TILE_ROWS)):
             # Each tile fetches one of the next rows. After the last come the next columns.
-            wraps, next_row = divmod(
-                first + TILE_REGISTERS + min(tile, TILE_REGISTERS - 1), len(weight)
-            )
-            ahead = address(weight[next_row]) + wraps * columns * x.itemsize
+            upcoming = first + _WEIGHT_ROWS + min(tile, _WEIGHT_ROWS - 1)
+            laps, upcoming = divmod(upcoming, len(weight))
+            ahead = address(weight[upcoming]) + laps * columns * x.itemsize
             height, row0 = len(x) - top, np.uintp(top)
             row1, row2, row3, row4, row5 = next_five(row0, last)
             sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero

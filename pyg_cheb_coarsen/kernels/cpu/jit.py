@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import xxhash
 
-# numba notices an edit to a kernel's own file, but not to the files of the helpers that it calls.
+# numba notices an edit to a kernel's own file, but not to the files of its helpers and constants.
 _SOURCE_DIGEST = xxhash.xxh3_64_hexdigest(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 )

@@ -188,7 +188,7 @@ def load_rows(_: Any, like: Any, matrix: Any, column: Any, count: Any) -> Any:
 
 @intrinsic
 def lane_sums(_: Any, vector: Any) -> Any:
-    """A short vector with the total of each register. Their number is a power of 2."""
+    """One short register with the total of each register. Their number is a power of 2."""
     totals = Vector(vector.dtype, vector.registers * vector.itemsize)
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -199,11 +199,11 @@ def lane_sums(_: Any, vector: Any) -> Any:
             return builder.fadd(*(pick(first, second, range(start, lanes, 2)) for start in (0, 1)))
 
         parts = cgutils.unpack_tuple(builder, args[0], vector.registers)
-        while len(parts) > totals.registers:
+        while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [add_neighbors(*pair, 2 * vector.lanes) for pair in pairs]
         while parts[0].type.count > totals.lanes:
-            parts = [add_neighbors(part, part, part.type.count) for part in parts]
+            parts = [add_neighbors(parts[0], parts[0], parts[0].type.count)]
         return cgutils.pack_array(builder, parts)
 
     return totals(vector), codegen

@@ -25,6 +25,7 @@ ROWS_PER_PASS = 64  # Rows wider than a vector take several passes, over rows st
 _ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
 PASS_BYTES = min(8 * REGISTER_BYTES, 256)  # Of a row, summed in one pass over its entries.
 _ENTRIES_AHEAD = 48
+_FETCHED_BYTES = 32  # Shorter rows share a cache line with too many others.
 _PAIRED_BYTES = _TWO  # Up to here, a single sum would spend its time waiting for itself.
 
 
@@ -85,7 +86,7 @@ def _step_columns(
             if entry < fetch_until:
                 _fetch(zero, source, upcoming[entry], column)
             product, entry = _add_entry(product, matrix, source, entry, column), entry + one
-        if size_in_bytes(zero) >= 32:
+        if size_in_bytes(zero) >= _FETCHED_BYTES:  # Or the CPU would wait to write each row.
             _fetch(zero, target, index + np.uintp(ROW_WINDOW), column)
             if subtract:
                 _fetch(zero, earlier, index + np.uintp(ROW_WINDOW), column)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .buffers import Array, aligned, empty, padded, zeroed
-from .mixing import allocate_blocks, block_offsets, collect, spread
+from .mixing import allocate_blocks, collect, plane_offsets, signal_offsets, spread
 from .planes import Layout
 from .recurrence import allocate_counters, recur
 from .sparse_mixing import SparseMixer, is_worth_compressing
@@ -81,7 +81,7 @@ class Pass:
         else:
             grads = zeroed((self.threads, orders * channels, self.wide_channels), self.dtype)
             sums = zeroed((self.threads, summed.shape[2]), self.dtype)
-        offsets = block_offsets(self.layout, self.wide_channels, self.dtype.itemsize)
+        offsets = plane_offsets(self.layout, self.wide_channels, self.dtype.itemsize)
         for samples, _, by_sample in self.waves(kept, expand):
             forward = len(self.narrow[samples]), flat_weight, bias, out[samples]
             backward = partner[samples], grads, summed[samples], sums
@@ -110,11 +110,12 @@ class Pass:
         is_sparse = is_worth_compressing(wide, self.layout)
         mixer = SparseMixer(wide, self.layout, self.threads, flat_weight) if is_sparse else None
         blocks = allocate_blocks(self.layout, self.threads, self.wide_channels, self.dtype)
+        offsets = signal_offsets(blocks.shape[2], self.wide_channels, self.dtype.itemsize)
         for samples, planes, by_sample in self.waves(None, expand=False):
             if mixer:
                 mixer(by_sample, wide[samples])
             else:
-                spread(self.threads, by_sample, blocks, wide[samples], flat_weight)
+                spread(self.threads, by_sample, blocks, wide[samples], offsets, flat_weight)
             self._recur(samples, planes, by_sample, expand=False)
 
 

@@ -65,7 +65,7 @@ def _multiply_panel(
 ) -> Lookahead:
     """``count`` columns of the product, four or six rows at a time, with the sums in registers."""
     has_room = size_in_bytes(zero) <= TILE_REGISTERS * REGISTER_BYTES
-    is_narrow = size_in_bytes(zero) == REGISTER_BYTES  # Four sums would wait for each other.
+    is_narrow = size_in_bytes(zero) <= _TWO  # Then the choice would cost more than it saves.
     # Unsigned, or numba would test each row for being negative.
     row0, rows, last = np.uintp(0), np.uintp(len(out)), np.uintp(len(out) - 1)
     while row0 < rows:
@@ -76,11 +76,11 @@ def _multiply_panel(
         left2, left3 = row_address(left, row2), row_address(left, row3)
         left4, left5 = row_address(left, row4), row_address(left, row5)
         sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
-        line = ahead.line
+        line, stride = ahead.line, advance if ahead.line < ahead.end else 0
         for inner in range(len(right)):
             keep_rolled()
             prefetch(line)
-            line = min(line + advance, ahead.end)
+            line += stride
             vector, at = load(zero, right, inner, column, count), column_offset(left, inner)
             if is_tall:  # First, or LLVM moves the others' sums past it and runs out of registers.
                 sum4 = fma(read(out, left4, at), vector, sum4)

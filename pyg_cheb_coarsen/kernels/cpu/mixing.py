@@ -40,12 +40,18 @@ def allocate_blocks(layout: Layout, threads: int, wide_channels: int, dtype: np.
 
 
 @functools.lru_cache(maxsize=64)
-def block_offsets(layout: Layout, wide_channels: int, itemsize: int) -> tuple[Array, Array]:
+def plane_offsets(layout: Layout, wide_channels: int, itemsize: int) -> tuple[Array, Array]:
     """Where a block's nodes and terms lie in one sample's planes, as :class:`Scattered` wants."""
     row_bytes = layout.pitch * itemsize
     orders = np.arange(layout.orders)[:, None] * (layout.nodes * row_bytes)
     terms = orders + np.arange(layout.channels) * itemsize
     return np.arange(block_nodes(layout, wide_channels)) * row_bytes, terms.ravel()
+
+
+@functools.lru_cache(maxsize=64)
+def signal_offsets(nodes: int, channels: int, itemsize: int) -> tuple[Array, Array]:
+    """The same for signals. With one kind of factor, a layer compiles only one product."""
+    return np.arange(nodes) * (channels * itemsize), np.arange(channels) * itemsize
 
 
 @helper
@@ -139,7 +145,14 @@ def collect(
 
 
 @parallel
-def spread(worker: Worker, by_sample: Array, blocks: Array, signals: Array, weight: Array) -> None:
+def spread(
+    worker: Worker,
+    by_sample: Array,
+    blocks: Array,
+    signals: Array,
+    offsets: tuple[Array, Array],
+    weight: Array,
+) -> None:
     """``planes = signals @ weight``."""
     block = blocks[worker.rank]
     orders, channels = by_sample.shape[1], by_sample.shape[4]
@@ -156,11 +169,11 @@ def spread(worker: Worker, by_sample: Array, blocks: Array, signals: Array, weig
                 columns = weight[:, first_order * channels : (first_order + count) * channels]
                 for sample in range(len(filled)):
                     packed = part[first_order, sample] if count == 1 else filled[sample]
-                    packed, ahead = (
-                        packed[:, : count * channels],
-                        _rows_after(chunk, first + sample),
+                    left = Scattered(address(chunk[first + sample]), *offsets)
+                    ahead = _rows_after(chunk, first + sample)
+                    multiply_fused(
+                        packed[:, : count * channels], left, columns, packed[:0], ahead, ADD
                     )
-                    multiply_fused(packed, chunk[first + sample], columns, packed[:0], ahead, ADD)
                 for order in range(count if count > 1 else 0):
                     low = order * channels
                     copy(part[first_order + order], filled[:, :, low : low + channels])

@@ -13,6 +13,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
+from .buffers import CACHE_LINE
+
 _TRIPLE, _, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
 _FEATURES = _FEATURE_LIST.split(",")
 IS_X86 = _TRIPLE.startswith("x86_64")
@@ -322,15 +324,30 @@ def keep_rolled(_: Any) -> Any:
     return types.void(), codegen
 
 
+def _prefetch(builder: Any, pointer: Any) -> None:
+    function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+    for_reading, into_second_level, data = _INT(0), _INT(2), _INT(1)
+    builder.call(function, [pointer, for_reading, into_second_level, data])
+
+
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """Ask for a cache line that will soon be read. Any address is harmless."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        for_reading, into_second_level, data = _INT(0), _INT(2), _INT(1)
-        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
-        builder.call(function, [pointer, for_reading, into_second_level, data])
+        _prefetch(builder, builder.inttoptr(args[0], cgutils.voidptr_t))
 
     return types.void(types.intp), codegen
+
+
+@intrinsic
+def prefetch_vector(_: Any, like: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """:func:`prefetch` what :func:`load` would read. The row need not exist."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        addresses = _addresses(context, builder, like, matrix, *args[1:])
+        for address in addresses[:: CACHE_LINE // REGISTER_BYTES]:
+            _prefetch(builder, builder.bitcast(address, cgutils.voidptr_t))
+
+    return types.void(like, matrix, types.intp, types.intp), codegen

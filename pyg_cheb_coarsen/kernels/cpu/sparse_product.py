@@ -5,16 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..sparse import ROW_WINDOW
-from .buffers import CACHE_LINE, Array
+from .buffers import Array
 from .jit import helper
-from .memory import address
 from .simd import (
     REGISTER_BYTES,
     fma,
     keep_rolled,
     length,
     load,
-    prefetch,
+    prefetch_vector,
     size_in_bytes,
     store,
     zeros,
@@ -45,24 +44,11 @@ class Step(NamedTuple):
 
 
 @helper
-def _fetch(like: Any, matrix: Array, row: Any, column: int) -> None:
-    start = address(matrix) + np.intp(row) * matrix.strides[0] + column * matrix.itemsize
-    for offset in range(0, size_in_bytes(like), CACHE_LINE):
-        prefetch(start + offset)
-
-
-@helper
-def _add_entry(total: Any, matrix: Matrix, source: Array, entry: Any, column: int) -> Any:
-    _, neighbors, values, _ = matrix
-    return fma(values[entry], load(total, source, neighbors[entry], column, length(total)), total)
-
-
-@helper
 def _step_columns(
     zero: Any, matrix: Matrix, step: Step, start: int, stop: int, column: int
 ) -> None:
     # Indices are unsigned throughout, or numba would test each for being negative.
-    pointers, neighbors, _, rows = matrix
+    pointers, neighbors, values, rows = matrix
     target, source, earlier, scale, subtract, accumulate, is_scattered = step
     count, one, entry = length(zero), np.uintp(1), np.uintp(pointers[start])
     upcoming = neighbors[_ENTRIES_AHEAD:]
@@ -75,21 +61,24 @@ def _step_columns(
             while entry + one < end:
                 keep_rolled()
                 if entry < fetch_until:
-                    _fetch(zero, source, upcoming[entry], column)
-                    _fetch(zero, source, upcoming[entry + one], column)
-                product = _add_entry(product, matrix, source, entry, column)
-                second = _add_entry(second, matrix, source, entry + one, column)
+                    prefetch_vector(zero, source, upcoming[entry], column)
+                    prefetch_vector(zero, source, upcoming[entry + one], column)
+                neighbor = load(zero, source, neighbors[entry], column, count)
+                product = fma(values[entry], neighbor, product)
+                neighbor = load(zero, source, neighbors[entry + one], column, count)
+                second = fma(values[entry + one], neighbor, second)
                 entry += one + one
             product = fma(1, second, product)
         while entry < end:
             keep_rolled()
             if entry < fetch_until:
-                _fetch(zero, source, upcoming[entry], column)
-            product, entry = _add_entry(product, matrix, source, entry, column), entry + one
+                prefetch_vector(zero, source, upcoming[entry], column)
+            neighbor = load(zero, source, neighbors[entry], column, count)
+            product, entry = fma(values[entry], neighbor, product), entry + one
         if size_in_bytes(zero) >= _FETCHED_BYTES:  # Or the CPU would wait to write each row.
-            _fetch(zero, target, index + np.uintp(ROW_WINDOW), column)
+            prefetch_vector(zero, target, index + np.uintp(ROW_WINDOW), column)
             if subtract:
-                _fetch(zero, earlier, index + np.uintp(ROW_WINDOW), column)
+                prefetch_vector(zero, earlier, index + np.uintp(ROW_WINDOW), column)
         row = np.uintp(rows[index]) if len(rows) else index
         rest = load(zero, target, row, column, count) if accumulate else zero
         if subtract:

@@ -10,13 +10,15 @@ from .bridge import as_array, is_compiled
 from .operator import operator
 
 _MIN_WORK = 1 << 22  # Below this many multiply-adds, calling a kernel costs more than it saves.
+_MIN_COLUMNS = 512  # On shorter rows, adding up the lanes is too much of the work.
 _ROWS_PER_TRIP = 8  # Moving the weights takes at least as long as multiplying so many rows.
 
 
 def dense(x: Tensor, weight: Tensor) -> Tensor:
     """``x @ weight.T`` for a few long rows ``x``, compiled where that pays."""
     fits = is_compiled(x, weight) and weight.shape[1:] == (x.size(1),)
-    if fits and max(x.size(0), _ROWS_PER_TRIP) * weight.numel() >= _MIN_WORK:
+    is_large = max(x.size(0), _ROWS_PER_TRIP) * weight.numel() >= _MIN_WORK
+    if fits and is_large and x.size(1) >= _MIN_COLUMNS:
         return _dense(x, weight)
     return F.linear(x, weight)
 

@@ -72,6 +72,14 @@ def test_compiled_kernels_equal_the_portable_ones(chebyshev, channels):
     assert_same_function(*both, [x])
 
 
+@pytest.mark.parametrize(("samples", "channels"), [(129, 1), (301, 1), (263, 3)])
+def test_the_readout_takes_a_large_batch_in_parts(samples, channels):
+    x, matrix = leaf(samples, 30, channels).detach(), directed_matrix(30)
+    leaves = [leaf(3, 10, channels), leaf(10), leaf(7, 300)]
+    both = [kernels.readout(x, *leaves, matrix, True) for kernels in (ops, portable)]
+    assert_same_function(*both, leaves)
+
+
 @pytest.mark.parametrize(
     "shape", [(50, 3001, 37), (1300, 131, 150), (2, 40_001, 55), (1, 600_001, 1), (6, 1027, 601)]
 )

@@ -19,6 +19,7 @@ from .team import Worker, parallel, share, team_size
 
 _BLOCK_BYTES = 200_000  # Of the activation, which stays in the second-level cache.
 _BLOCK_COLUMNS = 512
+_FORWARD_SAMPLES = 128  # More at once would leave a block's rows too short for dot products.
 
 
 @helper
@@ -94,33 +95,46 @@ def _readout_backward(
             multiply(filter_grad, packed[rank, node].T, node_grad, filter_grad)
 
 
-def _prepare(x: Array, basis: Array, filters: Array, bias: Array, weight: Array) -> Any:
-    """The team's size, and the first five arguments of both kernels."""
+def _by_node(x: Array, basis: Array) -> Array:
+    """The basis of ``x`` as ``[group, order, node, sample, channel]``."""
     samples, nodes, channels = x.shape
-    orders, width, _ = filters.shape
-    layout = Layout.of(samples, nodes, channels, orders, x.itemsize)
+    layout = Layout.of(samples, nodes, channels, basis.shape[1], x.itemsize)
+    return layout.by_sample(basis).swapaxes(2, 3)
+
+
+def _prepare(by_node: Array, samples: int, filters: Array, bias: Array, weight: Array) -> Any:
+    """The team's size, and the first five arguments of both kernels."""
+    (orders, width, channels), dtype = filters.shape, filters.dtype
     threads = team_size(samples * weight.size)
-    padding = -width % (REGISTER_BYTES // x.itemsize)
-    padded = zeroed((orders * channels + 1, width + padding), x.dtype)
+    padding = -width % (REGISTER_BYTES // dtype.itemsize)
+    padded = zeroed((orders * channels + 1, width + padding), dtype)
     padded[:-1, :width], padded[-1, :width] = filters.swapaxes(1, 2).reshape(-1, width), bias
-    columns = min(_BLOCK_BYTES // (samples * x.itemsize), _BLOCK_COLUMNS)
+    columns = min(_BLOCK_BYTES // (samples * dtype.itemsize), _BLOCK_COLUMNS)
     step = max(columns // max(width, len(padded)), 1)
-    slots = layout.groups * layout.group_size
+    slots = len(by_node) * by_node.shape[3]
     if channels == 1:
-        packed = empty((threads, step, len(padded), slots), x.dtype).swapaxes(2, 3)
+        packed = empty((threads, step, len(padded), slots), dtype).swapaxes(2, 3)
     else:
-        packed = empty((threads, step, slots, len(padded)), x.dtype)
+        packed = empty((threads, step, slots, len(padded)), dtype)
     packed[..., -1] = 1
-    features = scratch((threads, samples, step * width + padding), x.dtype)
-    return threads, layout.by_sample(basis).swapaxes(2, 3), padded, width, packed, features
+    features = scratch((threads, samples, step * width + padding), dtype)
+    return threads, by_node, padded, width, packed, features
 
 
 def forward(x: Array, basis: Array, filters: Array, bias: Array, weight: Array) -> Array:
     """``relu(Σ basis[k] @ filters[k].T + bias).flatten(1) @ weight.T``, for the basis of ``x``."""
-    threads, *shared, features = _prepare(x, basis, filters, bias, weight)
-    sums = zeroed((threads, len(x), len(weight)), x.dtype)
-    _readout_forward(threads, *shared, features, weight, sums)
-    return aligned(sums.sum(0))
+    by_node, out = _by_node(x, basis), empty((len(x), len(weight)), x.dtype)
+    group_size = by_node.shape[3]
+    groups = -(-len(by_node) // -(-len(x) // _FORWARD_SAMPLES))
+    for first in range(0, len(by_node), groups):
+        part = out[first * group_size : (first + groups) * group_size]
+        threads, *shared = _prepare(
+            by_node[first : first + groups], len(part), filters, bias, weight
+        )
+        sums = zeroed((threads, *part.shape), x.dtype)
+        _readout_forward(threads, *shared, weight, sums)
+        sums.sum(0, out=part)
+    return out
 
 
 def backward(
@@ -128,11 +142,11 @@ def backward(
 ) -> tuple[Array, Array, Array]:
     """The gradients of ``filters``, ``bias`` and ``weight``."""
     orders, width, channels = filters.shape
-    threads, by_node, padded, *shared, features = _prepare(x, basis, filters, bias, weight)
+    threads, by_node, padded, *shared = _prepare(_by_node(x, basis), len(x), filters, bias, weight)
     filter_grads = zeroed((threads, *padded.shape), x.dtype)
     weight_grad = empty(weight.shape, x.dtype)
     grads = grad, filter_grads, weight_grad
-    _readout_backward(threads, by_node, padded, *shared, features, weight, *grads)
+    _readout_backward(threads, by_node, padded, *shared, weight, *grads)
     total = filter_grads[..., :width].sum(0)
     filter_grad = total[:-1].reshape(orders, channels, width).swapaxes(1, 2)
     return aligned(filter_grad), aligned(total[-1]), weight_grad

@@ -115,7 +115,7 @@ def collect(
     nodes, terms = offsets
     pieces = -(-len(terms) // _BLOCK_TERMS)
     products = pieces * (int(len(out) > 0) + int(len(partner) > 0))
-    fetch_wide = max(out.shape[2], partner.shape[2]) >= len(terms)  # The larger side.
+    fetch_wide = max(out.shape[2], partner.shape[2]) >= 2 * len(terms)  # Or else the planes.
     place, last = share_planes(worker, by_sample)
     while place < last:
         part, members, span = block_at(by_sample, place, last, len(nodes), samples)

@@ -81,7 +81,7 @@ def test_the_readout_takes_a_large_batch_in_parts(samples, channels):
 
 
 @pytest.mark.parametrize(
-    "shape", [(50, 3001, 37), (1300, 131, 150), (2, 40_001, 55), (1, 600_001, 1), (6, 1027, 601)]
+    "shape", [(50, 3001, 37), (1300, 531, 150), (2, 40_001, 55), (1, 600_001, 1), (6, 1027, 601)]
 )
 def test_dense_equals_linear(shape):
     x, weight = leaf(*shape[:2]), leaf(shape[2], shape[1])

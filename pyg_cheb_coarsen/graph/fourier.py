@@ -78,4 +78,4 @@ def polynomial_spectrum(
 
     # The last bits of the decomposition depend on the number of threads.
     settings = orders, chebyshev, torch.get_num_threads()
-    return memo.get(("spectrum", settings, fingerprints(matrix)), decompose)
+    return memo.get(("spectrum", settings, fingerprints(field[0] for field in matrix)), decompose)

@@ -6,27 +6,22 @@ import numpy as np
 
 from ..sparse import ROW_WINDOW
 from .buffers import Array
-from .jit import helper, kernel
+from .edges import sort_by_node
+from .jit import kernel
 
 _MIN_SORTED_NODES = 8192  # A CPU learns the lengths of fewer rows by heart.
 _LENGTH_CLASSES = 32
 
 
-@helper
-def _sort_rows(rows: Array, lengths: Array, places: Array) -> None:
+@kernel
+def _sort_rows(rows: Array, lengths: Array) -> None:
     """Order each window by length, so that the CPU foresees where a short row's loop ends."""
-    for start in range(0, len(rows), ROW_WINDOW):
-        stop, place = min(start + ROW_WINDOW, len(rows)), start
-        for kind in range(_LENGTH_CLASSES):
-            places[kind] = 0
-        for row in range(start, stop):
-            places[min(lengths[row], _LENGTH_CLASSES - 1)] += 1
-        for kind in range(_LENGTH_CLASSES):
-            places[kind], place = place, place + places[kind]
-        for row in range(start, stop):
-            kind = min(lengths[row], _LENGTH_CLASSES - 1)
-            rows[places[kind]] = row
-            places[kind] += 1
+    keys = np.empty(len(rows), np.int64)
+    for row in range(len(rows)):
+        keys[row] = row // ROW_WINDOW * _LENGTH_CLASSES + min(lengths[row], _LENGTH_CLASSES - 1)
+    _, order = sort_by_node(keys, (len(rows) // ROW_WINDOW + 1) * _LENGTH_CLASSES)
+    for place in range(len(rows)):
+        rows[place] = order[place]
 
 
 @kernel
@@ -81,7 +76,7 @@ def laplacian_csr(
     rows = np.empty((2, num_nodes if num_nodes >= _MIN_SORTED_NODES else 0), np.int32)
     pointers, places = np.empty((2, num_nodes + 1), np.int32), np.empty(lengths.shape, np.int32)
     for side in range(2):
-        _sort_rows(rows[side], lengths[side], places[side])
+        _sort_rows(rows[side], lengths[side])
         pointers[side, 0] = 0
         for index in range(num_nodes):
             row = rows[side, index] if rows.size else index

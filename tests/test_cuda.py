@@ -1,13 +1,23 @@
+import contextlib
 import copy
 
 import pytest
 import torch
 from helpers import assert_same_function
 
-from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, PermutedMaxPool
+from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, PermutedMaxPool, WaveletConv
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@contextlib.contextmanager
+def no_waiting():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 @pytest.mark.parametrize("filter", ["chebyshev", "polynomial", "fourier", "spline"])
@@ -21,13 +31,21 @@ def test_a_step_does_not_wait_for_the_device():
     model = ChebNet(pixel_graph(8), 1, 3, (5, 4), pool_sizes=(2, 2)).cuda()
     x = torch.randn(6, 64, 1, device="cuda")
     expected = model(x)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with no_waiting():
         out = model(x)
         out.sum().backward()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(out, expected)
+
+
+def test_a_layer_copies_no_constants_to_the_device():
+    graph, x = pixel_graph(8), torch.randn(64, 1, device="cuda")
+    wavelet, conv = WaveletConv(1, 2, graph, 0.5).cuda(), FastChebConv(1, 2, 3).cuda()
+    edge_index = graph.edge_index.cuda()
+    for run in (wavelet, lambda x: conv(x, edge_index, lambda_max=2.5)):
+        expected = run(x)
+        with no_waiting():
+            out = run(x)
+        torch.testing.assert_close(out, expected)
 
 
 def test_layers_follow_edits_of_the_graph():

@@ -187,9 +187,14 @@ def test_gradients_reach_the_graph(normalization, channels, lambda_max):
     torch.testing.assert_close(*outs)
 
 
-def test_reversed_flow():
+@pytest.mark.parametrize("is_learned", [False, True])
+def test_both_flows_on_one_graph(is_learned):
     x = torch.randn(8, 2, dtype=torch.double, requires_grad=True)
-    assert_equal_layers(pair(2, 3, 4, flow="target_to_source"), x, *random_edges(8, 20))
+    edge_index, weight = random_edges(8, 60)
+    weight.requires_grad_(is_learned)
+    pairs = [pair(2, 3, 4, flow=flow) for flow in ("source_to_target", "target_to_source")]
+    for layers in pairs:  # The first is still alive, so the second could be given its matrix.
+        assert_equal_layers(layers, x, edge_index, weight, None, 2.5)
 
 
 def test_one_seed_gives_both_layers_the_same_weights():
@@ -265,6 +270,7 @@ def test_an_edit_in_place_is_never_missed(through, edited):
         ({"edge_weight": torch.ones(5)}, "each of the 6 edges"),
         ({"x": torch.ones(4, 3)}, r"\[..., num_nodes, 2\], got \[4, 3\]"),
         ({"x": torch.ones(4, 2).double()}, "float64, but the layer is torch.float32"),
+        ({"edge_weight": torch.ones(6, device="meta")}, "weights are on meta"),
         ({"lambda_max": torch.ones(2)}, "'batch' must give"),
         ({"lambda_max": torch.ones(2), "batch": torch.arange(4)}, "names 4 graphs"),
     ],

@@ -89,6 +89,14 @@ def test_wavelet_conv(graph, scale, channels):
     assert_same_function(conv(x), expected, [x, *conv.parameters()], tolerance=1e-8)
 
 
+def test_a_wavelet_layer_trains_after_inference_mode(graph):
+    conv, x = WaveletConv(2, 2, graph, 0.37, inverse_scale=0.0).double(), signals(2)
+    with torch.inference_mode():
+        conv(x)
+    expected = torch.linalg.matrix_exp(-0.37 * dense_laplacian(graph)) @ conv.lin(x)
+    assert_same_function(conv(x), expected, [x], tolerance=2e-6)
+
+
 def test_a_smaller_inverse_scale_smooths(graph):
     conv, x = WaveletConv(2, 2, graph, 2.0, inverse_scale=0.5).double(), signals(2)
     expected = torch.linalg.matrix_exp(-1.5 * dense_laplacian(graph)) @ conv.lin(x)

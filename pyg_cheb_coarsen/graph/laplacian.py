@@ -83,7 +83,7 @@ def _csr_pattern(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Te
     source, target = entry_positions(edge_index, num_nodes)
     pointers, order = zip(*(sort_by_node(row, num_nodes) for row in (target, source)), strict=True)
     neighbors = source.int().index_select(0, order[0]), target.int().index_select(0, order[1])
-    return torch.stack(pointers), torch.stack(neighbors), torch.cat(order)
+    return torch.stack(pointers), torch.stack(neighbors), torch.stack(order)
 
 
 # torch.compile cannot trace the sort, but can call it as an operator.
@@ -98,7 +98,7 @@ def _(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
     return (
         edge_index.new_empty(2, num_nodes + 1, dtype=torch.int32),
         edge_index.new_empty(2, entries, dtype=torch.int32),
-        edge_index.new_empty(2 * entries),
+        edge_index.new_empty(2, entries),
     )
 
 
@@ -110,22 +110,32 @@ def prepare_laplacian(
     rescale: bool,
     lambda_max: Tensor | float | None = None,
     batch: Tensor | None = None,
+    reverse: bool = False,
 ) -> SparseMatrix:
-    """Lᵀ for filtering ``x``, with its spectrum moved to [-1, 1] if ``rescale``."""
+    """Lᵀ, or L if ``reverse``, for filtering ``x``. ``rescale`` moves its spectrum to [-1, 1]."""
     num_nodes = x.size(-2)
     exact = torch.promote_types(x.dtype, torch.float32)
-    if lambda_max is not None and not isinstance(lambda_max, Tensor):
+    if isinstance(lambda_max, int | float):  # Copying it to a device would wait for that.
+        lambda_max = x.new_full((), lambda_max, dtype=exact)
+    elif lambda_max is not None and not isinstance(lambda_max, Tensor):
         lambda_max = torch.tensor(lambda_max, dtype=exact)
     if lambda_max is None or lambda_max.numel() == 1:
         batch = None
+    numbers = (adjacency.weight, lambda_max, batch)
+    is_learned = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in numbers)
+    is_traced = torch.compiler.is_compiling()
 
-    def portable(*pattern: Tensor) -> SparseMatrix:
-        pointers, neighbors, order = pattern
+    def pattern() -> tuple[Tensor, ...]:
         edge_index = adjacency.edge_index(num_nodes)
-        entries = laplacian_entries(edge_index, adjacency.weight, num_nodes, normalization, exact)
+        sort = _traceable_pattern if is_traced else _csr_pattern
+        return sort(edge_index.flip(0) if reverse else edge_index, num_nodes)
+
+    def filled(pointers: Tensor, neighbors: Tensor, order: Tensor) -> SparseMatrix:
+        edge_index, weight = adjacency.edge_index(num_nodes), adjacency.weight
+        entries = laplacian_entries(edge_index, weight, num_nodes, normalization, exact)
         if rescale:
             entries = _rescale(entries, edge_index, lambda_max, batch)
-        values = entries.to(x.dtype).index_select(0, order).view(neighbors.shape)
+        values = entries.to(x.dtype).index_select(0, order.view(-1)).view(order.shape)
         return SparseMatrix(pointers, neighbors, values, pointers.new_empty(2, 0))
 
     def compiled() -> SparseMatrix:
@@ -146,21 +156,20 @@ def prepare_laplacian(
             as_array(edge_index), as_array(weight), num_nodes, *kind, scale, float(rescale)
         )
         pointers, neighbors, values, rows = map(torch.from_numpy, fields)
-        return SparseMatrix(pointers, neighbors, values.to(x.dtype), rows)
+        matrix = SparseMatrix(pointers, neighbors, values.to(x.dtype), rows)
+        return matrix.transposed() if reverse else matrix
 
-    if adjacency.indices[0].device != x.device:
-        raise ValueError(
-            f"x is on {x.device}, but the edges are on {adjacency.indices[0].device}. Move the "
-            "graph with .to(device)."
-        )
-    if torch.compiler.is_compiling():
-        return portable(*_traceable_pattern(adjacency.edge_index(num_nodes), num_nodes))
-    key = ("laplacian", num_nodes, adjacency.size, fingerprints(adjacency.indices))
-    numbers = (adjacency.weight, lambda_max, batch)
-    is_learned = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in numbers)
-    if is_learned or not x.is_cpu:  # On a device, an edit through `.data` would go unseen.
-        return portable(
-            *memo.get(key, lambda: _csr_pattern(adjacency.edge_index(num_nodes), num_nodes))
-        )
-    settings = (normalization, rescale, x.dtype)
-    return memo.get((key, settings, fingerprints(numbers)), compiled)
+    for name, part in (("edges", adjacency.indices[0]), ("edges' weights", adjacency.weight)):
+        if part is not None and part.device != x.device:
+            raise ValueError(
+                f"x is on {x.device}, but the {name} are on {part.device}. Move the graph with "
+                ".to(device)."
+            )
+    if is_traced:
+        return filled(*pattern())
+    key: Any = ("laplacian", num_nodes, adjacency.size, reverse, fingerprints(adjacency.indices))
+    # On a device, an edit through `.data` would go unseen, so numbers there are read at each call.
+    if is_learned or any(t is not None and not t.is_cpu for t in numbers):
+        return filled(*memo.get(key, pattern))
+    key += (normalization, rescale, x.dtype, fingerprints(numbers))
+    return memo.get(key, compiled if x.is_cpu else lambda: filled(*pattern()))

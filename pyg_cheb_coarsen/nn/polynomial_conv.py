@@ -62,10 +62,9 @@ class PolynomialFilter(torch.nn.Module):
         self, x: Tensor, adjacency: Adjacency, lambda_max: Any = None, batch: Tensor | None = None
     ) -> SparseMatrix:
         """The matrix that the filter is a polynomial of."""
-        matrix = prepare_laplacian(
-            self._memo, x, adjacency, self.normalization, self.chebyshev, lambda_max, batch
-        )
-        return matrix if self.flow == "source_to_target" else matrix.transposed()
+        settings = self.normalization, self.chebyshev, lambda_max, batch
+        reverse = self.flow == "target_to_source"
+        return prepare_laplacian(self._memo, x, adjacency, *settings, reverse)
 
     def forward(
         self,

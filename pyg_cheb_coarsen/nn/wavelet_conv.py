@@ -1,5 +1,7 @@
 """The graph wavelet filter."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,6 +28,14 @@ def _exponential_coefficients(scale: float, tolerance: float) -> list[float]:
     coefficients[0] /= 2
     tails = np.cumsum(np.abs(coefficients[::-1]))[::-1]
     return (np.exp(scale) * coefficients[tails > tolerance * np.exp(-abs(scale))]).tolist()
+
+
+def _as_filter(terms: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(terms, dtype=dtype, device=device).view(-1, 1, 1)
+
+
+# A copy to a GPU waits for it. What inference mode makes could not be used in training.
+_remembered_filter = functools.lru_cache(maxsize=64)(torch.inference_mode(False)(_as_filter))
 
 
 class WaveletConv(torch.nn.Module):
@@ -105,7 +115,8 @@ class WaveletConv(torch.nn.Module):
     def _filter(self, x: Tensor) -> Tensor:
         adjacency = Adjacency(self.edge_index, self.edge_weight)
         matrix = prepare_laplacian(self._memo, x, adjacency, "sym", rescale=True)
-        growing, decaying = (x.new_tensor(terms).view(-1, 1, 1) for terms in self._coefficients)
+        make = _as_filter if torch.compiler.is_compiling() else _remembered_filter
+        growing, decaying = (make(tuple(t), x.dtype, x.device) for t in self._coefficients)
         channels = x.transpose(-1, -2)  # Each is filtered alone, as a signal of its own.
         out = ops.conv(channels.flatten(0, -2).unsqueeze(2), growing, None, matrix, True)
         out = ops.conv(out * self.theta.unsqueeze(1), decaying, None, matrix, True)

@@ -115,7 +115,7 @@ def prepare_laplacian(
     """Lᵀ, or L if ``reverse``, for filtering ``x``. ``rescale`` moves its spectrum to [-1, 1]."""
     num_nodes = x.size(-2)
     exact = torch.promote_types(x.dtype, torch.float32)
-    if isinstance(lambda_max, int | float):  # Copying it to a device would wait for that.
+    if isinstance(lambda_max, (int, float)):  # Copying it to a device would wait for that.
         lambda_max = x.new_full((), lambda_max, dtype=exact)
     elif lambda_max is not None and not isinstance(lambda_max, Tensor):
         lambda_max = torch.tensor(lambda_max, dtype=exact)

@@ -9,6 +9,8 @@ from torch_geometric.utils import to_undirected
 
 from ..checks import check_count
 
+_ROWS_AT_ONCE = 1024
+
 
 def _approximate_neighbors(points: Any, k: int, metric: str, seed: int) -> tuple[Any, Any]:
     try:
@@ -39,6 +41,7 @@ def gaussian_knn_graph(
         approximate: Search with pynndescent, which is faster from about 100,000 points.
         seed: The seed of the approximate search.
     """
+    from sklearn import config_context, get_config
     from sklearn.neighbors import NearestNeighbors
     from sklearn.utils import check_array
 
@@ -52,7 +55,10 @@ def gaussian_knn_graph(
         distances, neighbors = _approximate_neighbors(points, k, metric, seed)
     else:
         search = NearestNeighbors(n_neighbors=k, metric=metric).fit(points)
-        distances, neighbors = search.kneighbors()
+        # By default, scikit-learn would fill a gigabyte of fresh memory with cosine distances.
+        megabytes = _ROWS_AT_ONCE * num_nodes * 8 / 2**20
+        with config_context(working_memory=min(megabytes, get_config()["working_memory"])):
+            distances, neighbors = search.kneighbors()
     found = neighbors >= 0  # An approximate search can come up short.
     sigma = distances[:, -1][found[:, -1]].mean() or 1.0  # It is 0 if the points coincide.
     weight = torch.from_numpy(np.exp(-((distances[found] / sigma) ** 2)))

@@ -9,7 +9,7 @@ from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import FastChebConv
 from pyg_cheb_coarsen.graph.adjacency import Adjacency
-from pyg_cheb_coarsen.kernels.cpu import laplacian, sparse_mixing
+from pyg_cheb_coarsen.kernels.cpu import flat_mixing, laplacian, planes, sparse_mixing, sweeps
 
 
 def pair(*args, dtype=torch.double, **kwargs):
@@ -61,16 +61,47 @@ def test_a_graph_too_large_for_the_cache():
 
 
 @pytest.mark.parametrize("team", [1, 2, 3])
-@pytest.mark.parametrize("long_arc", [None, (30_000, 29_000), (39_000, 20_000), (39_999, 0)])
+@pytest.mark.parametrize(
+    "long_arc", [None, (30_000, 29_000), (29_000, 30_000), (39_000, 20_000), (39_999, 0)]
+)
 def test_orders_that_follow_each_other_down_a_long_graph(long_arc, team, threads):
     threads(team)
     source = torch.arange(40_000).repeat(2)
     edge_index = torch.stack([source, source + torch.randint_like(source, -90, 40)])
     edge_index = edge_index.clamp(0, 39_999)
-    if long_arc:  # The orders must fall further behind, or give up, part of the way down.
+    if long_arc:  # The orders must fall further behind, or go one after the other.
         edge_index[:, 0] = torch.tensor(long_arc)
     x = torch.randn(2, 40_000, 17, dtype=torch.double, requires_grad=True)
     assert_equal_layers(pair(17, 18, 4, "rw"), x, edge_index)
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_orders_that_share_their_memory(seed, threads, monkeypatch):
+    """Short sweeps make a small graph take many bands, with neighbours as far off as allowed."""
+    monkeypatch.setattr(sweeps, "_SWEEP_BYTES", 1 << (10 + seed % 6))
+    rng = np.random.default_rng(seed)
+    threads(1 + seed % 4)
+    nodes, reach = int(rng.integers(5_000, 10_000)), 64 * int(rng.integers(1, 4))
+    batch, narrow, wide, K = (int(np.exp(rng.uniform(0, top))) for top in (2.5, 3, 3, 2.3))
+    source = torch.arange(nodes).repeat(3)
+    target = source + torch.randint_like(source, -reach, reach + 1)
+    target[:nodes] = source[:nodes] + (reach if seed % 2 else -reach)
+    edge_index = torch.stack([source, target.clamp(0, nodes - 1)])
+    x = torch.randn(batch, nodes, narrow, dtype=torch.double, requires_grad=seed % 3 > 0)
+    layers = pair(narrow, wide, K + 1, "rw")
+    assert_equal_layers(layers, x, edge_index)
+    with torch.no_grad():
+        torch.testing.assert_close(*(layer(x, edge_index) for layer in layers))
+
+
+def test_the_planes_of_a_long_graph_take_the_memory_of_about_one(monkeypatch, threads):
+    threads(2)
+    sizes, working = [], planes.working
+    monkeypatch.setattr(planes, "working", lambda *a: sizes.append(np.prod(a[0])) or working(*a))
+    x, ids = torch.randn(300_000, 32), torch.arange(299_999)
+    with torch.no_grad():
+        FastChebConv(32, 32, K=8)(x, torch.stack([ids, ids + 1]))
+    assert x.numel() < sum(sizes) < 2 * x.numel()
 
 
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
@@ -90,6 +121,39 @@ def test_rows_that_are_stored_by_length(channels, team, flow, threads):
         for layer in layers
     ]
     assert_same_function(*slopes, [x])
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double])
+@pytest.mark.parametrize("channels", [(1, 1), (1, 3), (4, 1)])
+@pytest.mark.parametrize(
+    ("batch", "nodes", "K", "team"), [(1, 20_011, 2, 2), (7, 9_001, 8, 3), (67, 403, 14, 1)]
+)
+def test_one_channel_and_a_few(batch, nodes, K, team, channels, dtype, threads, monkeypatch):
+    """The planes are mixed as flat rows, whose padding must not reach the results."""
+    flattened, flat = [], flat_mixing._flat
+    monkeypatch.setattr(flat_mixing, "_flat", lambda wave: flattened.append(1) or flat(wave))
+    monkeypatch.setattr(sweeps, "_SWEEP_BYTES", 1 << 14)
+    threads(team)
+    source = torch.arange(nodes).repeat(2)
+    edge_index = torch.stack([source, (source + torch.randint_like(source, 60)) % nodes])
+    edge_index = edge_index[:, edge_index[0] < edge_index[1]]
+    x = torch.randn(batch, nodes, channels[0], dtype=dtype, requires_grad=True)
+    layers = pair(*channels, K, dtype=dtype)
+    tolerance = 1e-4 if dtype == torch.float else 1e-10
+    assert_equal_layers(
+        layers, x, torch.cat([edge_index, edge_index.flip(0)], 1), tolerance=tolerance
+    )
+    assert flattened
+
+
+def test_an_infinite_gradient_does_not_meet_the_padding_of_a_short_group(threads):
+    threads(1)
+    ids = torch.arange(249)
+    edge_index, grad = torch.stack([ids, ids + 1]), torch.ones(67, 250, 2)
+    grad[33, 249, 0] = torch.inf
+    layer = FastChebConv(1, 2, K=2)
+    layer(torch.ones(67, 250, 1), edge_index).backward(grad)
+    assert layer.lins[0].weight.grad.tolist() == [[torch.inf], [67 * 250]]
 
 
 @pytest.fixture
@@ -124,12 +188,14 @@ def test_gradients_that_are_mostly_zeros(
 
 
 @pytest.mark.parametrize("dtype", [torch.float, torch.double])
-@pytest.mark.parametrize(("batch", "nodes", "words"), [(1, 1101, 1433), (29, 403, 131)])
-def test_inputs_that_are_mostly_zeros(batch, nodes, words, dtype, directions):
+@pytest.mark.parametrize(
+    ("batch", "nodes", "words", "K"), [(1, 1101, 1433, 3), (29, 403, 131, 3), (3, 501, 701, 5)]
+)
+def test_inputs_that_are_mostly_zeros(batch, nodes, words, K, dtype, directions):
     x = torch.randn(batch, nodes, words, dtype=dtype) * (torch.rand(batch, nodes, words) < 0.03)
     x[0, 1] = 1
     edge_index = random_edges(nodes, 3 * nodes)[0]
-    layers = pair(words, 17, 3, dtype=dtype)
+    layers = pair(words, 17, K, dtype=dtype)
     assert_same_function(
         *(layer(x, edge_index) for layer in layers),
         *(list(layer.parameters()) for layer in layers),

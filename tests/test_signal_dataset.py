@@ -24,8 +24,9 @@ TRANSFORMS = [
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_knn_graph_equals_its_formula(metric):
-    points = torch.randn(30, 4, dtype=torch.double)
+@pytest.mark.parametrize("count", [30, 1100])  # The larger is searched in two parts.
+def test_knn_graph_equals_its_formula(metric, count):
+    points = torch.randn(count, 4, dtype=torch.double)
     unit = points / points.norm(dim=1, keepdim=True)
     distances = torch.cdist(points, points) if metric == "euclidean" else 1 - unit @ unit.T
     nearest, neighbors = distances.fill_diagonal_(torch.inf).topk(3, largest=False)

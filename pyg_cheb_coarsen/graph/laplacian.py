@@ -1,5 +1,6 @@
 """The graph Laplacians of PyG, built once for every layer."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -78,12 +79,12 @@ def _rescale(entries: Tensor, edge_index: Tensor, lambda_max: Any, batch: Tensor
 
 
 def _csr_pattern(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The CSR pointers, neighbours and order of entries of Lᵀ, which PyG applies, and of L."""
+    """The CSR pointers and neighbours of Lᵀ, which PyG applies, and of L; the entries' order."""
     check_node_ids("edge_index", edge_index, num_nodes)
     source, target = entry_positions(edge_index, num_nodes)
     pointers, order = zip(*(sort_by_node(row, num_nodes) for row in (target, source)), strict=True)
     neighbors = source.int().index_select(0, order[0]), target.int().index_select(0, order[1])
-    return torch.stack(pointers), torch.stack(neighbors), torch.stack(order)
+    return torch.stack(pointers), torch.stack(neighbors), torch.cat(order)
 
 
 # torch.compile cannot trace the sort, but can call it as an operator.
@@ -98,8 +99,79 @@ def _(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
     return (
         edge_index.new_empty(2, num_nodes + 1, dtype=torch.int32),
         edge_index.new_empty(2, entries, dtype=torch.int32),
-        edge_index.new_empty(2, entries),
+        edge_index.new_empty(2 * entries),
     )
+
+
+@dataclass
+class _Laplacian:
+    """What determines the matrix, and the two ways to build it."""
+
+    adjacency: Adjacency
+    num_nodes: int
+    dtype: torch.dtype
+    normalization: str | None
+    rescale: bool
+    lambda_max: Tensor | None
+    batch: Tensor | None
+    reverse: bool
+
+    def pattern(self) -> tuple[Tensor, ...]:
+        edge_index = self.adjacency.edge_index(self.num_nodes)
+        sort = _traceable_pattern if torch.compiler.is_compiling() else _csr_pattern
+        return sort(edge_index.flip(0) if self.reverse else edge_index, self.num_nodes)
+
+    def portable(self, pointers: Tensor, neighbors: Tensor, order: Tensor) -> SparseMatrix:
+        """A :meth:`pattern` filled in torch, so that gradients reach the weights."""
+        edge_index, weight = self.adjacency.edge_index(self.num_nodes), self.adjacency.weight
+        exact = _at_least_float32(self.dtype)
+        entries = laplacian_entries(edge_index, weight, self.num_nodes, self.normalization, exact)
+        if self.rescale:
+            entries = _rescale(entries, edge_index, self.lambda_max, self.batch)
+        values = entries.to(self.dtype).index_select(0, order).view(neighbors.shape)
+        return SparseMatrix(pointers, neighbors, values, pointers.new_empty(2, 0))
+
+    def by_kernel(self) -> SparseMatrix:
+        from ..kernels.cpu.laplacian import laplacian_csr
+
+        adjacency, num_nodes, exact = self.adjacency, self.num_nodes, _at_least_float32(self.dtype)
+        edge_index, weight = adjacency.edge_index(num_nodes), adjacency.weight
+        check_node_ids("edge_index", edge_index, num_nodes)
+        check_size(adjacency.num_edges + num_nodes)
+        weight = (
+            torch.ones(adjacency.num_edges, dtype=exact) if weight is None else weight.to(exact)
+        )
+        scale = np.ones(0 if self.rescale else 1)
+        if self.rescale and self.lambda_max is not None:
+            scale = as_array(_scale(self.lambda_max.double(), self.batch, num_nodes))
+        kind = self.normalization is not None, self.normalization == "sym"
+        fields = laplacian_csr(
+            as_array(edge_index), as_array(weight), num_nodes, *kind, scale, float(self.rescale)
+        )
+        pointers, neighbors, values, rows = map(torch.from_numpy, fields)
+        matrix = SparseMatrix(pointers, neighbors, values.to(self.dtype), rows)
+        return matrix.transposed() if self.reverse else matrix
+
+
+def _at_least_float32(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def _as_tensor(lambda_max: Tensor | float | None, x: Tensor) -> Tensor | None:
+    if lambda_max is None or isinstance(lambda_max, Tensor):
+        return lambda_max
+    if isinstance(lambda_max, (int, float)):  # Copying it to a device would wait for that.
+        return x.new_full((), lambda_max, dtype=_at_least_float32(x.dtype))
+    return torch.tensor(lambda_max, dtype=_at_least_float32(x.dtype))
+
+
+def _check_device(adjacency: Adjacency, x: Tensor) -> None:
+    for name, part in (("edges", adjacency.indices[0]), ("edges' weights", adjacency.weight)):
+        if part is not None and part.device != x.device:
+            raise ValueError(
+                f"x is on {x.device}, but the {name} are on {part.device}. Move the graph with "
+                ".to(device)."
+            )
 
 
 def prepare_laplacian(
@@ -113,63 +185,21 @@ def prepare_laplacian(
     reverse: bool = False,
 ) -> SparseMatrix:
     """Lᵀ, or L if ``reverse``, for filtering ``x``. ``rescale`` moves its spectrum to [-1, 1]."""
-    num_nodes = x.size(-2)
-    exact = torch.promote_types(x.dtype, torch.float32)
-    if isinstance(lambda_max, (int, float)):  # Copying it to a device would wait for that.
-        lambda_max = x.new_full((), lambda_max, dtype=exact)
-    elif lambda_max is not None and not isinstance(lambda_max, Tensor):
-        lambda_max = torch.tensor(lambda_max, dtype=exact)
+    _check_device(adjacency, x)
+    num_nodes, lambda_max = x.size(-2), _as_tensor(lambda_max, x)
     if lambda_max is None or lambda_max.numel() == 1:
         batch = None
-    numbers = (adjacency.weight, lambda_max, batch)
-    is_learned = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in numbers)
-    is_traced = torch.compiler.is_compiling()
-
-    def pattern() -> tuple[Tensor, ...]:
-        edge_index = adjacency.edge_index(num_nodes)
-        sort = _traceable_pattern if is_traced else _csr_pattern
-        return sort(edge_index.flip(0) if reverse else edge_index, num_nodes)
-
-    def filled(pointers: Tensor, neighbors: Tensor, order: Tensor) -> SparseMatrix:
-        edge_index, weight = adjacency.edge_index(num_nodes), adjacency.weight
-        entries = laplacian_entries(edge_index, weight, num_nodes, normalization, exact)
-        if rescale:
-            entries = _rescale(entries, edge_index, lambda_max, batch)
-        values = entries.to(x.dtype).index_select(0, order.view(-1)).view(order.shape)
-        return SparseMatrix(pointers, neighbors, values, pointers.new_empty(2, 0))
-
-    def compiled() -> SparseMatrix:
-        from ..kernels.cpu.laplacian import laplacian_csr
-
-        edge_index = adjacency.edge_index(num_nodes)
-        check_node_ids("edge_index", edge_index, num_nodes)
-        check_size(adjacency.num_edges + num_nodes)
-        weight = adjacency.weight
-        weight = (
-            torch.ones(adjacency.num_edges, dtype=exact) if weight is None else weight.to(exact)
-        )
-        scale = np.ones(0 if rescale else 1)
-        if rescale and lambda_max is not None:
-            scale = as_array(_scale(lambda_max.double(), batch, num_nodes))
-        kind = normalization is not None, normalization == "sym"
-        fields = laplacian_csr(
-            as_array(edge_index), as_array(weight), num_nodes, *kind, scale, float(rescale)
-        )
-        pointers, neighbors, values, rows = map(torch.from_numpy, fields)
-        matrix = SparseMatrix(pointers, neighbors, values.to(x.dtype), rows)
-        return matrix.transposed() if reverse else matrix
-
-    for name, part in (("edges", adjacency.indices[0]), ("edges' weights", adjacency.weight)):
-        if part is not None and part.device != x.device:
-            raise ValueError(
-                f"x is on {x.device}, but the {name} are on {part.device}. Move the graph with "
-                ".to(device)."
-            )
-    if is_traced:
-        return filled(*pattern())
+    settings = normalization, rescale, lambda_max, batch, reverse
+    builder = _Laplacian(adjacency, num_nodes, x.dtype, *settings)
+    if torch.compiler.is_compiling():
+        return builder.portable(*builder.pattern())
     key: Any = ("laplacian", num_nodes, adjacency.size, reverse, fingerprints(adjacency.indices))
+    numbers = adjacency.weight, lambda_max, batch
+    is_learned = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in numbers)
     # On a device, an edit through `.data` would go unseen, so numbers there are read at each call.
     if is_learned or any(t is not None and not t.is_cpu for t in numbers):
-        return filled(*memo.get(key, pattern))
+        return builder.portable(*memo.get(key, builder.pattern))
     key += (normalization, rescale, x.dtype, fingerprints(numbers))
-    return memo.get(key, compiled if x.is_cpu else lambda: filled(*pattern()))
+    if x.is_cpu:
+        return memo.get(key, builder.by_kernel)
+    return memo.get(key, lambda: builder.portable(*builder.pattern()))

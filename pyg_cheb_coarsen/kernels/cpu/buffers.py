@@ -15,6 +15,7 @@ import numpy as np
 Array = Any  # A NumPy array in Python, and numba's view of one in a kernel.
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20  # NumPy asks for huge pages from 4 MB on. torch never does.
+_SMALLEST_ALIGNED = 1024  # Items.
 _SMALLEST_KEPT = 1 << 17
 _MAX_IDLE_BYTES = 512 << 20
 _MAX_IDLE_BLOCKS = 24
@@ -74,9 +75,14 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     return np.ndarray(shape, dtype, memory, _gap(memory, CACHE_LINE))
 
 
+def working(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """:func:`empty` for what torch never sees. A tiny one is not worth aligning."""
+    return np.empty(shape, dtype) if math.prod(shape) < _SMALLEST_ALIGNED else empty(shape, dtype)
+
+
 def _with_margin(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     per_line = CACHE_LINE // dtype.itemsize
-    return empty((*shape[:-1], (-(-shape[-1] // per_line) | 1) * per_line), dtype)
+    return working((*shape[:-1], (-(-shape[-1] // per_line) | 1) * per_line), dtype)
 
 
 def scratch(shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -89,13 +95,6 @@ def zeroed(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     array = _with_margin(shape, dtype)
     array.fill(0)  # In one piece, which is quicker than row by row.
     return array[..., : shape[-1]]
-
-
-def padded(array: Array) -> Array:
-    """A copy in :func:`scratch`."""
-    result = scratch(array.shape, array.dtype)
-    result[...] = array
-    return result
 
 
 def aligned(array: Array) -> Array:

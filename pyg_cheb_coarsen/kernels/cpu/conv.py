@@ -8,19 +8,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .buffers import Array, aligned, empty, padded, zeroed
-from .mixing import allocate_blocks, collect, plane_offsets, signal_offsets, spread
-from .planes import Layout
-from .recurrence import allocate_counters, recur
+from .buffers import Array, empty, scratch, zeroed
+from .flat_mixing import FlatMixer, is_flat_quicker
+from .mixing import Mixer
+from .planes import Layout, Wave
+from .row_sums import allocate_sums, total_of
 from .sparse_mixing import SparseMixer, is_worth_compressing
 from .sparse_product import Matrix
 from .team import team_size
-
-_WAVE_BYTES = 1 << 19  # Per thread: about what stays in its cache between two kernels.
+from .waves import Waves
+from .weights import add_up, arrange
 
 
 class Pass:
-    """One trip over a batch, in waves of groups that are few enough to stay in cache."""
+    """One trip over a batch."""
 
     def __init__(
         self, narrow: Array, orders: int, wide_channels: int, matrix: Matrix, chebyshev: bool
@@ -30,93 +31,79 @@ class Pass:
         self.layout = Layout.of(samples, nodes, channels, orders, narrow.itemsize)
         work_per_column = orders * (nodes * wide_channels + 4 * len(matrix[1]))
         self.threads = team_size(work_per_column * max(samples * channels, 8))
-        self.recurrence = matrix, allocate_counters(self.threads, orders), chebyshev
+        self.waves = Waves(narrow, self.layout, self.threads, matrix, chebyshev)
 
-    def waves(self, kept: Array | None, expand: bool) -> Iterator[tuple[slice, Array, Array]]:
-        """Each wave's samples and its planes in both views: part of ``kept``, or reused memory.
-
-        With ``expand``, the planes are first filled with the narrow side's ``T_k``.
-        """
-        layout = self.layout
-        group_bytes = layout.group_items * self.dtype.itemsize
-        size = min(self.threads * max(_WAVE_BYTES // group_bytes, 1), layout.groups)
-        planes = layout.allocate(size, self.dtype) if kept is None else kept
-        by_sample = layout.by_sample(planes)
-        for first in range(0, layout.groups, size):
-            last = min(first + size, layout.groups)
-            groups = slice(last - first) if kept is None else slice(first, last)
-            samples = slice(first * layout.group_size, last * layout.group_size)
-            wave = samples, planes[groups], by_sample[groups]
-            if expand:
-                self._recur(*wave, expand=True)
-            yield wave
-
-    def _recur(self, samples: slice, planes: Array, by_sample: Array, expand: bool) -> None:
-        recur(self.threads, planes, by_sample, self.narrow[samples], *self.recurrence, expand)
+    def _mixer(self) -> Mixer | FlatMixer:
+        kind = FlatMixer if is_flat_quicker(self.layout, self.wide_channels) else Mixer
+        return kind(self.layout, self.threads, self.wide_channels, self.dtype)
 
     def mix_basis(
         self,
+        basis: Iterator[Wave],
         *,
-        kept: Array | None = None,
-        expand: bool = True,
         weight: Array | None = None,
         bias: Array | None = None,
         partner: Array | None = None,
         summed: Array | None = None,
     ) -> tuple[Array, Array, Array]:
-        """``Σ T_k narrow @ weight[k] + bias``; each ``(T_k narrow).T @ partner``; ``Σ summed``.
+        """``Σ basis[k] @ weight[k] + bias``; each ``basis[k].T @ partner``; ``Σ summed``.
 
-        Without ``expand``, ``kept`` holds the ``T_k narrow`` already. What lacks its argument is
-        ``None``. ``summed``, whose rows are added up, goes with ``partner``.
+        What lacks its argument is ``None``. ``summed``, whose rows are added up, goes with
+        ``partner``. The second result has each thread's share on its first axis.
         """
         orders, channels = self.layout.orders, self.layout.channels
         out = grads = nothing = np.empty((0, 0, 0), self.dtype)
         flat_weight = sums = nothing.reshape(0, 0)
         bias = flat_weight if bias is None else bias[None]
         if weight is not None:
-            flat_weight = padded(weight).reshape(orders * channels, -1)
+            flat_weight = scratch((orders * channels, self.wide_channels), self.dtype)
+            arrange(flat_weight.reshape(weight.shape), weight)
             out = empty((*self.narrow.shape[:2], self.wide_channels), self.dtype)
         if partner is None or summed is None:
             partner = summed = nothing
         else:
             grads = zeroed((self.threads, orders * channels, self.wide_channels), self.dtype)
-            sums = zeroed((self.threads, summed.shape[2]), self.dtype)
-        offsets = plane_offsets(self.layout, self.wide_channels, self.dtype.itemsize)
-        for samples, _, by_sample in self.waves(kept, expand):
-            forward = len(self.narrow[samples]), flat_weight, bias, out[samples]
-            backward = partner[samples], grads, summed[samples], sums
-            collect(self.threads, by_sample, offsets, *forward, *backward)
+            sums = allocate_sums(self.threads, summed.shape[2], self.dtype)
+        mixer = self._mixer()
+        for wave in basis:
+            forward = len(self.narrow[wave.part]), flat_weight, bias, out[wave.part]
+            mixer.collect(wave, *forward, partner[wave.part], grads, summed[wave.part], sums)
         result = None if weight is None else out
         if partner is nothing:
             return result, None, None
-        return result, grads.sum(0).reshape(orders, channels, -1), sums.sum(0)
+        shares = grads.reshape(self.threads, orders, channels, -1)
+        return result, shares, total_of(sums, summed.shape[2])
 
-    def correlate(self, wide: Array, basis: Array | None) -> tuple[Array, Array]:
-        """Each ``(T_k narrow).T @ wide``, and the sum of the rows of ``wide``."""
+    def correlate(self, basis: Iterator[Wave], wide: Array) -> tuple[Array, Array]:
+        """The threads' shares of each ``basis[k].T @ wide``, and the sum of ``wide``'s rows."""
         if is_worth_compressing(wide, self.layout):
-            return self.correlate_sparse(wide, basis)
-        return self.mix_basis(kept=basis, expand=basis is None, partner=wide, summed=wide)[1:]
+            return self.correlate_sparse(basis, wide)
+        return self.mix_basis(basis, partner=wide, summed=wide)[1:]
 
-    def correlate_sparse(self, wide: Array, basis: Array | None) -> tuple[Array, Array]:
+    def correlate_sparse(self, basis: Iterator[Wave], wide: Array) -> tuple[Array, Array]:
         mixer = SparseMixer(wide, self.layout, self.threads)
-        for samples, _, by_sample in self.waves(basis, expand=basis is None):
-            mixer(by_sample, wide[samples])
-        products, sums = mixer.totals()
-        return products.reshape(self.layout.orders, self.layout.channels, -1), sums
+        for wave in basis:
+            mixer(wave.by_sample, wide[wave.part])
+        return mixer.totals()
 
-    def sum_mixed(self, wide: Array, weight: Array) -> None:
-        """Fill the narrow side with ``Σ T_k (wide @ weight[k])``."""
-        flat_weight = aligned(weight.swapaxes(0, 1)).reshape(self.wide_channels, -1)
-        is_sparse = is_worth_compressing(wide, self.layout)
-        mixer = SparseMixer(wide, self.layout, self.threads, flat_weight) if is_sparse else None
-        blocks = allocate_blocks(self.layout, self.threads, self.wide_channels, self.dtype)
-        offsets = signal_offsets(blocks.shape[2], self.wide_channels, self.dtype.itemsize)
-        for samples, planes, by_sample in self.waves(None, expand=False):
-            if mixer:
-                mixer(by_sample, wide[samples])
-            else:
-                spread(self.threads, by_sample, blocks, wide[samples], offsets, flat_weight)
-            self._recur(samples, planes, by_sample, expand=False)
+    def sum_mixed(self, wide: Array, weight: Array, bias: Array | None = None) -> None:
+        """Fill the narrow side with ``Σ T_k (wide @ weight[k]) + bias``."""
+        if is_worth_compressing(wide, self.layout):
+            sparse_mixer = SparseMixer(wide, self.layout, self.threads, weight)
+            for wave in self.waves.summed():
+                sparse_mixer(wave.by_sample, wide[wave.part])
+            if bias is not None:
+                self.narrow += bias
+            return
+        orders, wide_channels, channels = weight.shape
+        flat_weight = scratch((wide_channels, orders * channels), self.dtype)
+        arrange(flat_weight.reshape(wide_channels, orders, channels).swapaxes(0, 1), weight)
+        flat_bias = np.zeros((int(bias is not None), orders * channels), self.dtype)
+        if bias is not None:
+            flat_bias[0, :channels] = bias  # T_0 passes it on as it is.
+        mixer = self._mixer()
+        for wave in self.waves.summed():
+            mixer.spread(wave, wide[wave.part], flat_weight, flat_bias)
 
 
 def forward(
@@ -128,11 +115,9 @@ def forward(
     if keep_basis or in_channels <= out_channels:
         trip = Pass(x, orders, out_channels, matrix, chebyshev)
         basis = trip.layout.allocate(trip.layout.groups, x.dtype) if keep_basis else None
-        return trip.mix_basis(kept=basis, weight=weight, bias=bias)[0], basis
+        return trip.mix_basis(trip.waves.expanded(basis), weight=weight, bias=bias)[0], basis
     out = empty((*x.shape[:2], out_channels), x.dtype)
-    Pass(out, orders, in_channels, matrix, chebyshev).sum_mixed(x, weight)
-    if bias is not None:
-        out += bias
+    Pass(out, orders, in_channels, matrix, chebyshev).sum_mixed(x, weight, bias)
     return out, None
 
 
@@ -154,15 +139,20 @@ def backward(
         trip = Pass(grad, orders, in_channels, transpose, chebyshev)
         if not need_x and is_worth_compressing(x, trip.layout):
             bias_grad = grad.sum((0, 1), np.float64).astype(grad.dtype)
-            return None, aligned(trip.correlate_sparse(x, None)[0]), bias_grad
-        return trip.mix_basis(
-            weight=weight if need_x else None, partner=x if need_weight else None, summed=grad
+            return None, add_up(trip.correlate_sparse(trip.waves.expanded(), x)[0]), bias_grad
+        x_grad, shares, bias_grad = trip.mix_basis(
+            trip.waves.expanded(),
+            weight=weight if need_x else None,
+            partner=x if need_weight else None,
+            summed=grad,
         )
+        return x_grad, add_up(shares) if need_weight else None, bias_grad
     x_grad = weight_grad = bias_grad = None
     if need_weight:
         trip = Pass(x, orders, out_channels, matrix, chebyshev)
-        products, bias_grad = trip.correlate(grad, basis)
-        weight_grad = aligned(products.swapaxes(1, 2))
+        waves = trip.waves.expanded() if basis is None else trip.waves.stored(basis)
+        shares, bias_grad = trip.correlate(waves, grad)
+        weight_grad = add_up(shares.swapaxes(2, 3))
     if need_x:
         x_grad = empty(x.shape, x.dtype)
         Pass(x_grad, orders, out_channels, transpose, chebyshev).sum_mixed(grad, weight)
@@ -173,6 +163,6 @@ def expand_basis(x: Array, orders: int, matrix: Matrix, chebyshev: bool) -> Arra
     """The planes of ``T_k x``, for the whole batch."""
     trip = Pass(x, orders, 0, matrix, chebyshev)
     basis = trip.layout.allocate(trip.layout.groups, x.dtype)
-    for _ in trip.waves(basis, expand=True):
+    for _ in trip.waves.expanded(basis):
         pass
     return basis

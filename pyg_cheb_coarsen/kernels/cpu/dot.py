@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .buffers import Array
+from .fetch import prefetch
 from .jit import helper
 from .matmul import TILE_REGISTERS, TILE_ROWS, next_five
 from .memory import address
@@ -20,7 +21,6 @@ from .simd import (
     length,
     load,
     load_rows,
-    prefetch,
     store,
     zeros,
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from .buffers import Array
 from .factor import Scattered, column_offset, read, row_address
+from .fetch import prefetch
 from .jit import helper
 from .lookahead import Lookahead, nothing_after, pace, resume_at
 from .simd import (
@@ -14,7 +15,6 @@ from .simd import (
     fma,
     keep_rolled,
     load,
-    prefetch,
     size_in_bytes,
     store,
     where_positive,
@@ -129,8 +129,9 @@ def multiply_fused(
     column, advance = np.intp(0), pace(ahead, tiles, len(right))
     while column < out.shape[1]:
         count = out.shape[1] - column
-        if count > 3 * lanes:  # Three are never split: a panel of one register runs at half speed.
-            count = min(count, TILE_REGISTERS * lanes)
+        if count > 3 * lanes:  # Never leave one register: its panel would run at half speed.
+            leaves_one = TILE_REGISTERS * lanes < count <= (TILE_REGISTERS + 1) * lanes
+            count = min(count, (TILE_REGISTERS - leaves_one) * lanes)
         panel = out, left, right, other, column, count, ahead, advance, finish
         if count <= lanes:
             ahead = _multiply_panel(zeros(out, _ONE), *panel)

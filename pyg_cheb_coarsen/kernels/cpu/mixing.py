@@ -15,8 +15,8 @@ from .jit import helper
 from .lookahead import Lookahead, runs_from
 from .matmul import ADD, TILE_ROWS, multiply_fused
 from .memory import address, copy
-from .planes import Layout
-from .simd import REGISTER_BYTES, fma, length, load, store, zeros
+from .planes import Layout, Wave
+from .row_sums import add_rows
 from .team import Worker, parallel, share
 
 _BLOCK_NODES = 16 * TILE_ROWS
@@ -30,26 +30,18 @@ def block_nodes(layout: Layout, wide_channels: int) -> int:
     return min(_BLOCK_NODES * factor, layout.nodes)
 
 
-def allocate_blocks(layout: Layout, threads: int, wide_channels: int, dtype: np.dtype) -> Array:
-    """One block for each thread of :func:`spread`."""
-    samples = min(max(CACHE_LINE // (layout.channels * dtype.itemsize), 1), layout.group_size)
-    is_wide = layout.channels >= _WIDE_CHANNELS
-    orders = 1 if is_wide else min(_BLOCK_TERMS // layout.channels, layout.orders)
-    nodes = block_nodes(layout, wide_channels)
-    return scratch((threads, samples, nodes, orders * layout.channels), dtype)
-
-
 @functools.lru_cache(maxsize=64)
-def plane_offsets(layout: Layout, wide_channels: int, itemsize: int) -> tuple[Array, Array]:
+def _plane_offsets(
+    layout: Layout, wide_channels: int, strides: tuple[int, ...]
+) -> tuple[Array, Array]:
     """Where a block's nodes and terms lie in one sample's planes, as :class:`Scattered` wants."""
-    row_bytes = layout.pitch * itemsize
-    orders = np.arange(layout.orders)[:, None] * (layout.nodes * row_bytes)
-    terms = orders + np.arange(layout.channels) * itemsize
-    return np.arange(block_nodes(layout, wide_channels)) * row_bytes, terms.ravel()
+    _, order, node, channel = strides
+    terms = np.arange(layout.orders)[:, None] * order + np.arange(layout.channels) * channel
+    return np.arange(block_nodes(layout, wide_channels)) * node, terms.ravel()
 
 
 @functools.lru_cache(maxsize=64)
-def signal_offsets(nodes: int, channels: int, itemsize: int) -> tuple[Array, Array]:
+def _signal_offsets(nodes: int, channels: int, itemsize: int) -> tuple[Array, Array]:
     """The same for signals. With one kind of factor, a layer compiles only one product."""
     return np.arange(nodes) * (channels * itemsize), np.arange(channels) * itemsize
 
@@ -79,22 +71,8 @@ def _rows_after(chunk: Array, sample: int) -> Lookahead:
     return runs_from(address(chunk) + distance, one, extent, extent, one)
 
 
-@helper
-def add_rows(sums: Array, rank: int, rows: Array) -> None:
-    zero, half = zeros(rows, REGISTER_BYTES), len(rows) // 2
-    for column in range(0, rows.shape[1], length(zero)):
-        count = rows.shape[1] - column
-        # Two sums, because each addition waits for the one before it.
-        upper, lower = zero, load(zero, rows, 2 * half, column, count) if len(rows) % 2 else zero
-        for row in range(half):
-            upper = fma(1, load(zero, rows, row, column, count), upper)
-            lower = fma(1, load(zero, rows, half + row, column, count), lower)
-        total = fma(1, fma(1, upper, lower), load(zero, sums, rank, column, count))
-        store(total, sums, rank, column, count)
-
-
 @parallel
-def collect(
+def _collect(
     worker: Worker,
     by_sample: Array,
     offsets: tuple[Array, Array],
@@ -145,15 +123,16 @@ def collect(
 
 
 @parallel
-def spread(
+def _spread(
     worker: Worker,
     by_sample: Array,
     blocks: Array,
-    signals: Array,
     offsets: tuple[Array, Array],
+    signals: Array,
     weight: Array,
+    bias: Array,
 ) -> None:
-    """``planes = signals @ weight``."""
+    """``planes = signals @ weight + bias``. ``bias`` is one row, or has none."""
     block = blocks[worker.rank]
     orders, channels = by_sample.shape[1], by_sample.shape[4]
     orders_per_block = block.shape[2] // channels
@@ -166,15 +145,44 @@ def spread(
             filled = block[: part.shape[1], : part.shape[2]]
             for first_order in range(0, orders, orders_per_block):
                 count = min(orders_per_block, orders - first_order)
-                columns = weight[:, first_order * channels : (first_order + count) * channels]
+                some = slice(first_order * channels, (first_order + count) * channels)
                 for sample in range(len(filled)):
                     packed = part[first_order, sample] if count == 1 else filled[sample]
                     left = Scattered(address(chunk[first + sample]), *offsets)
                     ahead = _rows_after(chunk, first + sample)
                     multiply_fused(
-                        packed[:, : count * channels], left, columns, packed[:0], ahead, ADD
+                        packed[:, : count * channels],
+                        left,
+                        weight[:, some],
+                        bias[:, some],
+                        ahead,
+                        ADD,
                     )
                 for order in range(count if count > 1 else 0):
                     low = order * channels
                     copy(part[first_order + order], filled[:, :, low : low + channels])
         place += planes.shape[2]
+
+
+class Mixer:
+    """Both products, wave by wave. Their further arguments are those of the kernels."""
+
+    def __init__(self, layout: Layout, threads: int, wide_channels: int, dtype: np.dtype) -> None:
+        self.layout, self.threads, self.wide_channels = layout, threads, wide_channels
+        self.dtype = dtype
+
+    def collect(self, wave: Wave, *arguments: Any) -> None:
+        offsets = _plane_offsets(self.layout, self.wide_channels, wave.planes.strides)
+        _collect(self.threads, wave.by_sample, offsets, *arguments)
+
+    def spread(self, wave: Wave, *arguments: Any) -> None:
+        offsets = _signal_offsets(self._blocks.shape[2], self.wide_channels, self.dtype.itemsize)
+        _spread(self.threads, wave.by_sample, self._blocks, offsets, *arguments)
+
+    @functools.cached_property
+    def _blocks(self) -> Array:
+        layout, channels = self.layout, self.layout.channels
+        samples = min(max(CACHE_LINE // (channels * self.dtype.itemsize), 1), layout.group_size)
+        orders = 1 if channels >= _WIDE_CHANNELS else min(_BLOCK_TERMS // channels, layout.orders)
+        nodes = block_nodes(layout, self.wide_channels)
+        return scratch((self.threads, samples, nodes, orders * channels), self.dtype)

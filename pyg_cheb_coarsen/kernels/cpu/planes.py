@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .buffers import Array, empty
+from .buffers import Array, empty, working
 from .simd import REGISTER_BYTES
 
 ROW_BYTES = 4 * REGISTER_BYTES
@@ -39,7 +39,26 @@ class Layout(NamedTuple):
     def allocate(self, groups: int, dtype: np.dtype) -> Array:
         return empty((groups, self.orders, self.nodes, self.pitch), dtype)
 
+    def allocate_overlapping(self, groups: int, dtype: np.dtype, live_rows: int) -> Array:
+        """Planes of which only ``live_rows`` adjacent rows are in use at a time, first to last.
+
+        Each order starts so many rows after the one before it. It thus moves into memory that the
+        next order has just left, which is still in cache.
+        """
+        memory = working((groups, self.nodes + (self.orders - 1) * live_rows, self.pitch), dtype)
+        group, row, item = memory.strides
+        shape = groups, self.orders, self.nodes, self.pitch
+        return np.ndarray(shape, dtype, memory, strides=(group, live_rows * row, row, item))
+
     def by_sample(self, planes: Array) -> Array:
         """A view of ``planes`` as ``[group, order, sample, node, channel]``."""
         used = planes[..., : self.group_size * self.channels]
         return used.reshape(*planes.shape[:3], self.group_size, self.channels).swapaxes(2, 3)
+
+
+class Wave(NamedTuple):
+    """The planes of some groups, for a band of nodes."""
+
+    part: tuple[slice, slice]  # Which of the batch's samples and nodes they are.
+    planes: Array
+    by_sample: Array

@@ -15,8 +15,8 @@ def _pool_forward(
 ) -> None:
     zero = zeros(x, REGISTER_BYTES)
     first, last = share(worker, len(out))
+    node = first * size % len(real)
     for window in range(first, last):
-        node = window * size % len(real)
         for column in range(0, x.shape[1], length(zero)):
             count = x.shape[1] - column
             best, winner, any_real = fma(0, zero, floor), fma(0, zero, _NO_WINNER), False
@@ -29,6 +29,7 @@ def _pool_forward(
                     best, any_real = where_above(value, best, value, best), True
             store(best if any_real else zero, out, window, column, count)
             store(winner, winners, window, column, count)
+        node = node + size if node + size < len(real) else 0
 
 
 @parallel

@@ -1,34 +1,17 @@
-"""The sparse half of a polynomial filter: the three-term recurrence and Clenshaw's sum.
-
-On a large graph whose neighbours have nearby numbers, such as a mesh, all orders move down the rows
-together, each a little behind the one that it reads. The matrix then comes from memory only once.
-"""
-
-from typing import Any
+"""The sparse half of a polynomial filter: the three-term recurrence and Clenshaw's sum."""
 
 import numpy as np
 
-from ..sparse import ROW_WINDOW
 from .buffers import CACHE_LINE, Array
+from .fetch import touch
 from .jit import helper
-from .memory import copy, transpose
+from .memory import address, copy, transpose
 from .sparse_product import ROWS_PER_PASS, Matrix, Step, take_step
+from .sweeps import Sweeps
 from .team import Worker, parallel, share, wait_for_team
 
-_CACHED_BYTES = 1 << 19  # Neighbours that lie further apart are worth asking for ahead.
-_SWEEP_BYTES = 1 << 20  # What a thread touches in one order before it turns to the next.
-_MAX_LAG_SWEEPS = 4  # An order that lags further would find nothing left in cache.
-
-
-def allocate_counters(threads: int, orders: int) -> Array:
-    """For each thread, the rows finished in each order, and then its reach."""
-    return np.empty((threads, orders + CACHE_LINE // 8), np.int64)
-
-
-@helper
-def _whole_windows(rows: int) -> int:
-    """Only at a window's end are the rows that are stored so far also the first rows."""
-    return rows + -rows % ROW_WINDOW
+_SAMPLED_ENTRIES = 32
+_MAX_READ_FIRST_BYTES = 3 << 20
 
 
 @helper
@@ -41,34 +24,40 @@ def _row_at(pointers: Array, low: int, high: int, work: int) -> int:
 
 
 @helper
-def _share_rows(worker: Worker, pointers: Array, start: int, stop: int) -> tuple[int, int]:
-    """The worker's part of ``start:stop``. Rows are shared by their entries, because of hubs."""
-    if worker.team_size == 1:
-        return start, stop
-    before = pointers[start] + start
-    low, high = share(worker, pointers[stop] + stop - before)
-    return (
-        _row_at(pointers, start, stop, before + low),
-        _row_at(pointers, start, stop, before + high),
-    )
+def _own_rows(
+    worker: Worker, pointers: Array, top: int, stride: int, start: int, stop: int
+) -> tuple[int, int]:
+    """The worker's part of the ``stride`` rows from ``top``, cut to ``start:stop``.
+
+    Rows are shared by their entries, because of hubs. A row has the same worker in every order.
+    """
+    first, last = top, min(top + stride, len(pointers) - 1)
+    if worker.team_size > 1:
+        before = pointers[first] + first
+        low, high = share(worker, pointers[last] + last - before)
+        first, last = (
+            _row_at(pointers, first, last, before + low),
+            _row_at(pointers, first, last, before + high),
+        )
+    return max(first, start), min(last, stop)
 
 
 @helper
-def _team_reach(worker: Worker, matrix: Matrix, reaches: Array, start: int, stop: int) -> int:
-    """A bound on how many rows past its own a row of ``start:stop`` reads."""
+def _reads_all_over(worker: Worker, matrix: Matrix, plane_bytes: int) -> bool:
+    """Whether the worker reads the others' rows more than twice for each cache line of a plane.
+
+    It is then quicker to read them in order first, above all if the cores share no cache.
+    """
     pointers, neighbors, _, _ = matrix
-    first, last = _share_rows(worker, pointers, start, stop)
-    reach = 0
-    for row in range(first, last, ROWS_PER_PASS):
-        furthest: Any = np.uint32(0)
-        for entry in range(pointers[row], pointers[min(row + ROWS_PER_PASS, last)]):
-            furthest = max(furthest, neighbors[entry])
-        reach = max(reach, furthest - row)
-    reaches[worker.rank] = reach
-    wait_for_team(worker)
-    for other in reaches[: worker.team_size]:
-        reach = max(reach, other)
-    return reach
+    nodes = len(pointers) - 1
+    first, last = _own_rows(worker, pointers, np.intp(0), nodes, np.intp(0), nodes)
+    entries, foreign = np.intp(pointers[last] - pointers[first]), 0
+    if plane_bytes > _MAX_READ_FIRST_BYTES or entries < _SAMPLED_ENTRIES:
+        return False
+    for sample in range(_SAMPLED_ENTRIES):
+        neighbor = neighbors[pointers[first] + entries * sample // _SAMPLED_ENTRIES]
+        foreign += not first <= neighbor < last
+    return bool(entries * foreign // _SAMPLED_ENTRIES > 2 * plane_bytes // CACHE_LINE)
 
 
 @helper
@@ -108,7 +97,7 @@ def recur(
     by_sample: Array,
     signals: Array,
     matrix: Matrix,
-    counters: Array,
+    sweeps: Sweeps,
     chebyshev: bool,
     expand: bool,
 ) -> None:
@@ -117,44 +106,36 @@ def recur(
     The adjoint is Clenshaw's sum: ``signals = Σ T_k(matrix) @ planes[:, k]``, which overwrites
     ``planes``. ``T_k`` is Chebyshev's polynomial or else the k-th power.
     """
-    pointers, neighbors, _, _ = matrix
     groups, orders, nodes, pitch = planes.shape
-    group_size, row_bytes = by_sample.shape[2], pitch * planes.itemsize
-    finished, reaches = counters[worker.rank], counters[:, orders]  # Its own, and everyone's.
+    group_size = by_sample.shape[2]
     first_group, last_group = 0, groups
     if groups % worker.team_size == 0:  # A group of one's own needs no waiting.
         first_group, last_group = share(worker, groups)
-        worker, reaches = Worker(0, 1, 0), reaches[worker.rank :]
-    touched_per_row = 3 * row_bytes + 8 * len(neighbors) // nodes
-    stride = _whole_windows((_SWEEP_BYTES // touched_per_row + 1) * worker.team_size)
-    max_lag = _MAX_LAG_SWEEPS * stride
+        worker = Worker(0, 1, 0)
+    plane_bytes = nodes * pitch * planes.itemsize
+    is_read_first = sweeps.stride == nodes and _reads_all_over(worker, matrix, plane_bytes)
 
     for group in range(first_group, last_group):
         plane = planes[group]
         members = signals[group * group_size : (group + 1) * group_size]
-        for order in range(orders):
-            finished[order] = 0
-        # In each sweep, order k goes up to row `front - k * lag`. In the last, all go to the end.
-        front: Any = np.intp(0)
-        lag = 0
-        while front < nodes:
-            if nodes <= max_lag:
-                front = lag = nodes
-            else:
-                ahead = min(front + stride, nodes)
-                lag = max(lag, _whole_windows(_team_reach(worker, matrix, reaches, front, ahead)))
-                front = ahead if lag <= max_lag else nodes
+        for front in range(sweeps.start, sweeps.stop, sweeps.stride):
             for done in range(orders):
-                stop = nodes if front == nodes else max(front - done * lag, finished[done])
-                first, last = _share_rows(worker, pointers, finished[done], stop)
-                finished[done] = stop
+                start = max(front - done * sweeps.lag, 0)
+                stop = min(min(front + sweeps.stride, sweeps.stop) - done * sweeps.lag, nodes)
+                if start >= stop:
+                    continue
+                tops = range(start - start % sweeps.stride, stop, sweeps.stride)
                 if done:
                     wait_for_team(worker)
-                    is_scattered = lag * row_bytes > _CACHED_BYTES
-                    step = _describe_step(plane, done, chebyshev, expand, is_scattered)
-                    take_step(matrix, step, first, last)
+                    step = _describe_step(plane, done, chebyshev, expand, sweeps.is_scattered)
+                    for line in range(0, plane_bytes if is_read_first else 0, CACHE_LINE):
+                        touch(address(step.source) + line)
+                    for top in tops:
+                        first, last = _own_rows(worker, matrix[0], top, sweeps.stride, start, stop)
+                        take_step(matrix, step, first, last)
                 if done == (0 if expand else orders - 1):
                     if done:  # Another thread may have had some of these rows.
                         wait_for_team(worker)
-                    _move_signals(plane[0], by_sample[group, 0], members, first, last, expand)
-            wait_for_team(worker)  # No one may still be reading `reaches`.
+                    for top in tops:
+                        first, last = _own_rows(worker, matrix[0], top, sweeps.stride, start, stop)
+                        _move_signals(plane[0], by_sample[group, 0], members, first, last, expand)

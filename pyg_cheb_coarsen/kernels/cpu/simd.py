@@ -13,8 +13,6 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
-from .buffers import CACHE_LINE
-
 _TRIPLE, _, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
 _FEATURES = _FEATURE_LIST.split(",")
 IS_X86 = _TRIPLE.startswith("x86_64")
@@ -55,7 +53,7 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, blank, ir.VectorType(_INT, lanes)(None))
 
 
-def _addresses(
+def register_addresses(
     context: Any, builder: Any, vector: Vector, matrix_type: Any, matrix: Any, row: Any, column: Any
 ) -> list[Any]:
     """Where each register of ``vector`` lies, if it starts at ``matrix[row, column]``."""
@@ -163,7 +161,7 @@ def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> A
     """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        *leading, last = _addresses(context, builder, like, matrix, *args[1:4])
+        *leading, last = register_addresses(context, builder, like, matrix, *args[1:4])
         tail = _load_last_register(builder, like, last, args[4])
         registers = [builder.load(address, align=like.itemsize) for address in leading]
         return cgutils.pack_array(builder, [*registers, tail])
@@ -181,7 +179,7 @@ def load_rows(_: Any, like: Any, matrix: Any, column: Any, count: Any) -> Any:
         last, registers = builder.sub(rows, rows.type(1)), []
         for index in map(rows.type, range(like.registers)):
             row = builder.select(builder.icmp_signed("<", index, last), index, last)
-            address = _addresses(context, builder, single, matrix, args[1], row, args[2])[0]
+            address = register_addresses(context, builder, single, matrix, args[1], row, args[2])[0]
             registers.append(_load_last_register(builder, single, address, args[3]))
         return cgutils.pack_array(builder, registers)
 
@@ -216,7 +214,7 @@ def store(_: Any, vector: Any, matrix: Any, row: Any, column: Any, count: Any) -
     """The reverse of :func:`load`."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        *leading, last = _addresses(context, builder, vector, matrix, *args[1:4])
+        *leading, last = register_addresses(context, builder, vector, matrix, *args[1:4])
         for index, address in enumerate(leading):
             builder.store(builder.extract_value(args[0], index), address, align=vector.itemsize)
         tail = builder.extract_value(args[0], len(leading))
@@ -240,7 +238,10 @@ def transpose_tile(_: Any, target: Any, source: Any, row: Any, column: Any) -> A
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def rows(kind: Any, matrix: Any, top: Any, left: Any) -> list[Any]:
             places = (builder.add(top, top.type(index)) for index in range(side))
-            return [_addresses(context, builder, vector, kind, matrix, i, left)[0] for i in places]
+            return [
+                register_addresses(context, builder, vector, kind, matrix, i, left)[0]
+                for i in places
+            ]
 
         lines = [builder.load(line, align=align) for line in rows(source, *args[1:])]
         zipped = [lane + offset for lane in range(side) for offset in (0, side)]
@@ -322,32 +323,3 @@ def keep_rolled(_: Any) -> Any:
         builder.call(nothing, [], attrs=("convergent",))
 
     return types.void(), codegen
-
-
-def _prefetch(builder: Any, pointer: Any) -> None:
-    function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-    function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-    for_reading, into_second_level, data = _INT(0), _INT(2), _INT(1)
-    builder.call(function, [pointer, for_reading, into_second_level, data])
-
-
-@intrinsic
-def prefetch(_: Any, address: Any) -> Any:
-    """Ask for a cache line that will soon be read. Any address is harmless."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _prefetch(builder, builder.inttoptr(args[0], cgutils.voidptr_t))
-
-    return types.void(types.intp), codegen
-
-
-@intrinsic
-def prefetch_vector(_: Any, like: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """:func:`prefetch` what :func:`load` would read. The row need not exist."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        addresses = _addresses(context, builder, like, matrix, *args[1:])
-        for address in addresses[:: CACHE_LINE // REGISTER_BYTES]:
-            _prefetch(builder, builder.bitcast(address, cgutils.voidptr_t))
-
-    return types.void(like, matrix, types.intp, types.intp), codegen

@@ -10,11 +10,23 @@ import numpy as np
 from .buffers import CACHE_LINE, Array, scratch, zeroed
 from .jit import helper
 from .memory import copy, transpose
-from .mixing import add_rows, block_at, block_nodes, share_planes
+from .mixing import block_at, block_nodes, share_planes
 from .planes import Layout
-from .simd import REGISTER_BYTES, length, load, lowest_bit, nonzero_lanes, zeros
+from .row_sums import add_rows, allocate_sums, total_of
+from .simd import (
+    REGISTER_BYTES,
+    fma,
+    keep_rolled,
+    length,
+    load,
+    lowest_bit,
+    nonzero_lanes,
+    store,
+    zeros,
+)
 from .sparse_product import PASS_BYTES, Matrix, Step, take_step
 from .team import Worker, parallel, share
+from .weights import arrange
 
 _MAX_DENSITY = 0.3
 # In the time of one multiply-add of the dense product:
@@ -69,6 +81,20 @@ def _move_columns(terms: Array, block: Array, low: int, high: int, packing: bool
 
 
 @helper
+def _add_transposed_product(matrix: Matrix, target: Array, source: Array) -> None:
+    """``target += matrix.T @ source``, for rows of ``PASS_BYTES``."""
+    pointers, columns, values, _ = matrix
+    zero = zeros(source, PASS_BYTES)
+    count = length(zero)
+    for row in range(len(source)):
+        vector = load(zero, source, row, 0, count)
+        for entry in range(pointers[row], pointers[row + 1]):
+            keep_rolled()
+            total = fma(values[entry], vector, load(zero, target, columns[entry], 0, count))
+            store(total, target, columns[entry], 0, count)
+
+
+@helper
 def _mix_block(terms: Array, matrix: Matrix, weight: Array, block: Array, collecting: bool) -> None:
     depth, width = len(terms) * terms.shape[3], block.shape[2]
     for low in range(0, depth, width):
@@ -99,16 +125,26 @@ def _mix_sparse(
     own = share(worker, len(values))[0]
     matrix = pointers[own:], columns[own:], values[own:], columns[:0]
     weight = weights[rank if collecting else 0]
+    # Collecting multiplies by the transposed signals. If one pass covers all terms, storing after
+    # each entry costs less than transposing them.
+    is_one_pass = weight.shape[1] == blocks.shape[3]
+    is_flipping = collecting and not is_one_pass
     place, last = share_planes(worker, by_sample)
     while place < last:
         part, members, span = block_at(by_sample, place, last, blocks.shape[2], len(signals))
         block = blocks[rank, :, : part.shape[2]]
         for sample, rows in enumerate(signals[members, span]):
+            terms = part[:, sample : sample + 1]
             if collecting:
-                transpose(flipped[rank], rows)
                 add_rows(sums, rank, rows)
-            _compress(matrix, flipped[rank, :, : len(rows)] if collecting else rows)
-            _mix_block(part[:, sample : sample + 1], matrix, weight, block, collecting)
+            if is_flipping:
+                transpose(flipped[rank], rows)
+            _compress(matrix, flipped[rank, :, : len(rows)] if is_flipping else rows)
+            if collecting and is_one_pass:
+                _move_columns(terms, block, np.intp(0), len(terms) * terms.shape[3], collecting)
+                _add_transposed_product(matrix, weight, block[0])
+            else:
+                _mix_block(terms, matrix, weight, block, collecting)
         place += part.shape[2]
 
 
@@ -118,16 +154,22 @@ class SparseMixer:
     def __init__(
         self, signals: Array, layout: Layout, threads: int, weight: Array | None = None
     ) -> None:
-        """With a ``weight``, ``[channel, order * channel]``, it spreads. Otherwise it collects."""
+        """With a ``weight``, ``[order, wide, narrow]``, it spreads. Otherwise it collects."""
         channels, dtype = signals.shape[2], signals.dtype
         self.threads, self.collecting = threads, weight is None
-        self.depth, nodes = layout.orders * layout.channels, block_nodes(layout, channels)
-        whole_lines = self.depth + -self.depth % (CACHE_LINE // dtype.itemsize)
-        self.weights = zeroed((threads if self.collecting else 1, channels, whole_lines), dtype)
+        depth, nodes = layout.orders * layout.channels, block_nodes(layout, channels)
+        whole_lines = depth + -depth % (CACHE_LINE // dtype.itemsize)
+        width = PASS_BYTES // dtype.itemsize
+        copies, columns = (
+            (threads, max(whole_lines, width)) if self.collecting else (1, whole_lines)
+        )
+        self.weights = zeroed((copies, channels, columns), dtype)
+        used = self.weights[..., :depth].reshape(-1, channels, layout.orders, layout.channels)
+        self.by_order = used.swapaxes(1, 2)
         if weight is not None:
-            self.weights[0, :, : self.depth] = weight
-        self.sums = zeroed((threads, channels), dtype)
-        self.blocks = scratch((threads, 1, nodes, PASS_BYTES // dtype.itemsize), dtype)
+            arrange(self.by_order[0], weight)
+        self.sums = allocate_sums(threads, channels, dtype)
+        self.blocks = scratch((threads, 1, nodes, width), dtype)
         self.flipped = scratch((threads, channels if self.collecting else 1, nodes), dtype)
         entries = threads * (nodes + 1) * (channels + 1)
         self.workspace = tuple(np.empty(entries, kind) for kind in (np.uint32, np.uint32, dtype))
@@ -138,5 +180,5 @@ class SparseMixer:
         _mix_sparse(self.threads, by_sample, signals, *memory, self.collecting)
 
     def totals(self) -> tuple[Array, Array]:
-        """``planes.T @ signals`` and the sum of the signals' rows, over all waves."""
-        return self.weights[..., : self.depth].sum(0).T, self.sums.sum(0)
+        """The threads' shares of each ``plane.T @ signals``, and the sum of the signals' rows."""
+        return self.by_order.swapaxes(2, 3), total_of(self.sums, self.weights.shape[1])

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..sparse import ROW_WINDOW
 from .buffers import Array
+from .fetch import claim_vector, prefetch_vector
 from .jit import helper
 from .simd import (
     REGISTER_BYTES,
@@ -13,7 +14,6 @@ from .simd import (
     keep_rolled,
     length,
     load,
-    prefetch_vector,
     size_in_bytes,
     store,
     zeros,
@@ -26,12 +26,13 @@ PASS_BYTES = min(8 * REGISTER_BYTES, 256)  # Of a row, summed in one pass over i
 _ENTRIES_AHEAD = 48
 _FETCHED_BYTES = 32  # Shorter rows share a cache line with too many others.
 _PAIRED_BYTES = _TWO  # Up to here, a single sum would spend its time waiting for itself.
+_LONG_ROW = 12  # The CPU overlaps the sums of shorter rows.
 
 
 class Step(NamedTuple):
     """``target = scale * matrix @ source [- earlier] [+ target]``.
 
-    Rows are whole registers, or one of the planes' short sizes.
+    Rows are whole registers, or else adjacent and of one of the planes' short sizes.
     """
 
     target: Array
@@ -44,6 +45,20 @@ class Step(NamedTuple):
 
 
 @helper
+def _place(zero: Any, row: Any, column: int) -> tuple[Any, Any]:
+    """Where a vector lies. A short one is a whole row, which spares the CPU a multiplication."""
+    if size_in_bytes(zero) < REGISTER_BYTES:
+        return 0, np.intp(row) * length(zero)
+    return np.intp(row), column
+
+
+@helper
+def _load_row(zero: Any, matrix: Array, row: Any, column: int) -> Any:
+    top, left = _place(zero, row, column)
+    return load(zero, matrix, top, left, length(zero))
+
+
+@helper
 def _step_columns(
     zero: Any, matrix: Matrix, step: Step, start: int, stop: int, column: int
 ) -> None:
@@ -51,47 +66,53 @@ def _step_columns(
     pointers, neighbors, values, rows = matrix
     target, source, earlier, scale, subtract, accumulate, is_scattered = step
     count, one, entry = length(zero), np.uintp(1), np.uintp(pointers[start])
+    is_narrow = size_in_bytes(zero) <= _PAIRED_BYTES
     upcoming = neighbors[_ENTRIES_AHEAD:]
     # On single numbers the loop is so short that the CPU looks far enough ahead by itself.
     fetch_until = np.uintp(max(len(upcoming) - 1, 0) if is_scattered and count > 1 else 0)
     for index in range(np.uintp(start), np.uintp(stop)):
         product, end = zero, pointers[index + one]
-        if size_in_bytes(zero) <= _PAIRED_BYTES:
+        # Only the loop over pairs fetches narrow rows ahead, so it then takes short rows too.
+        if is_narrow and (end < fetch_until or end > entry + np.uintp(_LONG_ROW)):
             second = zero
             while entry + one < end:
                 keep_rolled()
                 if entry < fetch_until:
                     prefetch_vector(zero, source, upcoming[entry], column)
                     prefetch_vector(zero, source, upcoming[entry + one], column)
-                neighbor = load(zero, source, neighbors[entry], column, count)
+                neighbor = _load_row(zero, source, neighbors[entry], column)
                 product = fma(values[entry], neighbor, product)
-                neighbor = load(zero, source, neighbors[entry + one], column, count)
+                neighbor = _load_row(zero, source, neighbors[entry + one], column)
                 second = fma(values[entry + one], neighbor, second)
                 entry += one + one
             product = fma(1, second, product)
+            if entry < fetch_until:  # For an odd entry at the end.
+                prefetch_vector(zero, source, upcoming[entry], column)
         while entry < end:
             keep_rolled()
-            if entry < fetch_until:
+            if not is_narrow and entry < fetch_until:
                 prefetch_vector(zero, source, upcoming[entry], column)
-            neighbor = load(zero, source, neighbors[entry], column, count)
+            neighbor = _load_row(zero, source, neighbors[entry], column)
             product, entry = fma(values[entry], neighbor, product), entry + one
         if size_in_bytes(zero) >= _FETCHED_BYTES:  # Or the CPU would wait to write each row.
-            prefetch_vector(zero, target, index + np.uintp(ROW_WINDOW), column)
+            claim_vector(zero, target, index + np.uintp(ROW_WINDOW), column)
             if subtract:
                 prefetch_vector(zero, earlier, index + np.uintp(ROW_WINDOW), column)
         row = np.uintp(rows[index]) if len(rows) else index
-        rest = load(zero, target, row, column, count) if accumulate else zero
+        rest = _load_row(zero, target, row, column) if accumulate else zero
         if subtract:
-            rest = fma(-1, load(zero, earlier, row, column, count), rest)
-        store(fma(scale, product, rest), target, row, column, count)
+            rest = fma(-1, _load_row(zero, earlier, row, column), rest)
+        top, left = _place(zero, row, column)
+        store(fma(scale, product, rest), target, top, left, count)
 
 
 @helper
 def take_step(matrix: Matrix, step: Step, first: int, last: int) -> None:
     """Compute the rows that are stored at ``first:last``."""
     target = step.target
-    for start in range(first, last, ROWS_PER_PASS):
-        stop = min(start + ROWS_PER_PASS, last)
+    height = ROWS_PER_PASS if target.shape[1] * target.itemsize > _FOUR else len(target)
+    for start in range(first, last, height):
+        stop = min(start + height, last)
         column = np.intp(0)
         while column < target.shape[1]:
             nbytes = (target.shape[1] - column) * target.itemsize

@@ -54,9 +54,11 @@ _OPENMP = _find_openmp()
 
 def team_size(work: int) -> int:
     """How many threads to spend on ``work`` multiply-adds."""
-    if not _OPENMP[0] or os.getpid() != FIRST_PROCESS:  # OpenMP's threads do not survive a fork.
+    useful = work // _WORK_PER_THREAD
+    # OpenMP's threads do not survive a fork.
+    if useful < 2 or not _OPENMP[0] or os.getpid() != FIRST_PROCESS:
         return 1
-    return max(1, min(torch.get_num_threads(), work // _WORK_PER_THREAD))
+    return min(torch.get_num_threads(), useful)
 
 
 def _call_address(builder: Any, address: Any, result: Any, *args: Any) -> Any:

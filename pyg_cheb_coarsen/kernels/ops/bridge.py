@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -45,10 +44,9 @@ def as_tensors(like: Tensor, arrays: Sequence[Any]) -> Any:
 
 def as_csr(*fields: Tensor) -> Any:
     """Both sides of a matrix. Unsigned indices spare numba its test for negative ones."""
-    arrays = map(as_array, fields)
-    return tuple(
-        zip(*(a.view(np.uint32) if a.dtype == np.int32 else a for a in arrays), strict=True)
-    )
+    pointers, neighbors, values, rows = map(as_array, fields)
+    pointers, neighbors, rows = pointers.view("u4"), neighbors.view("u4"), rows.view("u4")
+    return [(pointers[side], neighbors[side], values[side], rows[side]) for side in (0, 1)]
 
 
 def basis_shape(x: Tensor, orders: int) -> list[int]:

@@ -22,6 +22,7 @@ from .dense import dense
 from .operator import operator
 
 _MIN_SAMPLES = 4  # With fewer, the activation is small beside the weights.
+_MIN_CHANNELS = 5  # Fewer would leave most lanes empty, twice.
 _CHEAP_DEPTH = 32  # So few orders times channels are quicker to mix twice than to store the result.
 
 
@@ -31,7 +32,8 @@ def readout(
     """:func:`portable.readout`, fused where computing the activation twice beats keeping it."""
     orders, out_channels, in_channels = filters.shape
     depth = orders * in_channels
-    is_cheap = depth <= _CHEAP_DEPTH and in_channels <= out_channels and needs_grad(filters)
+    is_wide = out_channels >= max(in_channels, _MIN_CHANNELS)
+    is_cheap = depth <= _CHEAP_DEPTH and is_wide and needs_grad(filters)
     if (
         (depth <= out_channels or is_cheap)
         and x.size(0) >= _MIN_SAMPLES

@@ -37,7 +37,9 @@ def _epochs(dataset, device):
             optimizer.step()
 
     ready = list(loader)
-    return median_times({"loaded": lambda: epoch(loader), "bare": lambda: epoch(ready)}).values()
+    runs = {"loaded": lambda: epoch(loader), "bare": lambda: epoch(ready)}
+    # The two differ by less than a shared machine's noise, so loading is timed by itself too.
+    return median_times(runs | {"loading": lambda: sum(1 for _ in loader)}).values()
 
 
 def _python(*arguments, **environment):
@@ -47,10 +49,11 @@ def _python(*arguments, **environment):
 
 def job(options):
     root = options.root / "news20"
-    print_header("A news20 epoch", "Through SignalLoader, ms", "Bare steps, ms", "Ratio")
+    columns = "Through SignalLoader, ms", "Bare steps, ms", "Ratio", "Loading alone, % of bare"
+    print_header("A news20 epoch", *columns)
     for transform in (None, GraclusCoarsen(2)):
-        loaded, bare = _epochs(News20Graph(root, transform=transform), options.device)
-        print_row(f"transform={transform}", loaded, bare, loaded / bare)
+        loaded, bare, loading = _epochs(News20Graph(root, transform=transform), options.device)
+        print_row(f"transform={transform}", loaded, bare, loaded / bare, 100 * loading / bare)
 
     print_header("Task", "Seconds")
     with tempfile.TemporaryDirectory() as folder:

@@ -188,6 +188,23 @@ def test_outputs_can_be_edited_in_place():
     assert_same_function(conv(x, edge_index).relu_(), conv(x, edge_index).relu(), [x])
 
 
+@pytest.mark.parametrize("chebyshev", [True, False])
+@pytest.mark.parametrize("channels", [(2, 3), (3, 2)])
+def test_the_portable_filter_has_the_derivatives_of_a_dense_one(channels, chebyshev):
+    matrix, x, weight = directed_matrix(7), leaf(1, 7, channels[0]), leaf(5, *channels[::-1])
+    full = x.new_zeros(7, 7).index_put_(matrix.positions(0), matrix.values[0], accumulate=True)
+    powers = [torch.eye(7).double(), full]
+    for _ in range(3):
+        powers.append(2 * full @ powers[-1] - powers[-2] if chebyshev else full @ powers[-1])
+
+    def function(x, weight):
+        return portable.conv(x, weight, None, matrix, chebyshev).mul_(3)
+
+    expected = 3 * torch.einsum("kmn,bni,koi->bmo", torch.stack(powers), x, weight)
+    assert_same_function(function(x, weight), expected, [x, weight])
+    assert gradgradcheck(function, (x, weight))
+
+
 def step(model, x):
     out = model(x)
     return out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))

@@ -1,5 +1,6 @@
 """The kernels in plain torch, for other devices and dtypes, learned edges and double backward."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .sparse import SparseMatrix
+
+Product = Callable[[Tensor], Tensor]
 
 
 def _csr_product(
@@ -58,33 +61,70 @@ def _sampled_product(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor)
     )
 
 
+def _expand(x: Tensor, orders: int, product: Product, chebyshev: bool) -> Tensor:
+    """The polynomials of ``x``, ``[N, B, F]``, side by side as ``[N, B, K * F]``."""
+    basis = [x.flatten(1).contiguous()]
+    for order in range(1, orders):
+        moved = product(basis[-1])
+        # This is `2 * moved - basis[-2]` in one pass.
+        basis.append(basis[-2].lerp(moved, 2) if chebyshev and order > 1 else moved)
+    return torch.cat([plane.view(x.shape) for plane in basis], dim=2)
+
+
+def _sum(terms: Tensor, orders: int, product: Product, chebyshev: bool) -> Tensor:
+    """Clenshaw's sum of each order's polynomial of its term: the adjoint of :func:`_expand`."""
+    stacked = terms.unflatten(2, (orders, terms.size(2) // orders)).movedim(2, 0).contiguous()
+    (*planes, out), earlier = stacked.flatten(2).unbind(), None
+    for order in reversed(range(orders - 1)):
+        term = planes[order] if earlier is None else planes[order] - earlier
+        factor = 2 if chebyshev and order else 1
+        out, earlier = term.add(product(out), alpha=factor), out if chebyshev else None
+    return out.view(stacked.shape[1:])
+
+
+class _FixedRecurrence(torch.autograd.Function):
+    """:func:`_expand` or :func:`_sum` with a constant matrix, each the other's derivative.
+
+    Recording each step for autograd would cost more than a small step does.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, orders: int, chebyshev: bool, expands: bool, side: int, *matrix: Tensor
+    ) -> Tensor:
+        ctx.adjoint = orders, chebyshev, not expands, 1 - side
+        ctx.save_for_backward(*matrix)
+        fields = [field[side] for field in matrix]
+        recur = _expand if expands else _sum
+        out = recur(x.detach(), orders, lambda plane: _csr_product(plane, *fields), chebyshev)
+        return out.detach()  # A view could not be edited in place.
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _FixedRecurrence.apply(grad, *ctx.adjoint, *ctx.saved_tensors), *[None] * 8
+
+
 def conv(
     x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix, chebyshev: bool
 ) -> Tensor:
     """``Σ T_k(matrix) @ x @ weight[k].T + bias``, for ``[B, N, in]`` and ``[K, out, in]``."""
     orders, out_channels, in_channels = weight.shape
+    expands = in_channels <= out_channels  # Clenshaw's sum moves the narrower output instead.
 
-    def step(source: Tensor, earlier: Tensor | None, order: int) -> Tensor:
-        """The recurrence's step between ``order - 1`` and ``order``, in either direction."""
-        if source.numel() == 0:
-            return source
-        flat = source.flatten(1).to(matrix.values.dtype).contiguous()
-        result = _SparseProduct.apply(flat, *matrix, 0).view(source.shape)
-        if not chebyshev:
-            return result
-        result = 2 * result if order > 1 else result
-        return result if earlier is None else result - earlier
+    def product(plane: Tensor) -> Tensor:
+        return _SparseProduct.apply(plane, *matrix, 0) if plane.numel() else plane
 
-    x, earlier = x.transpose(0, 1), None
-    if in_channels <= out_channels:
-        basis = [x]
-        for order in range(1, orders):
-            basis.append(step(basis[-1], basis[-2] if order > 1 else None, order))
-        out = F.linear(torch.cat(basis, dim=2), weight.transpose(0, 1).flatten(1))
-    else:  # Clenshaw's sum moves the narrower output instead.
-        *terms, out = F.linear(x, weight.flatten(0, 1)).unflatten(2, weight.shape[:2]).unbind(2)
-        for order in range(orders - 1, 0, -1):
-            out, earlier = terms[order - 1] + step(out, earlier, order), out
+    def recur(source: Tensor) -> Tensor:
+        source = source.to(matrix.values.dtype)
+        if matrix.values.requires_grad or source.numel() == 0:
+            return (_expand if expands else _sum)(source, orders, product, chebyshev)
+        return _FixedRecurrence.apply(source, orders, chebyshev, expands, 0, *matrix)
+
+    x = x.transpose(0, 1)
+    if expands:
+        out = F.linear(recur(x), weight.transpose(0, 1).flatten(1))
+    else:
+        out = recur(F.linear(x, weight.flatten(0, 1)))
     out = out.transpose(0, 1).contiguous()
     return out if bias is None else out + bias
 

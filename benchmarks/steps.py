@@ -69,14 +69,16 @@ def sweep(options):
             kind = "training" if train else "inference"
             rows.append((f"{seed}: {title}", kind, ours, best, best / ours, times.get("stock")))
             print_row(*rows[-1][:5])
-    large = sorted((row for row in rows if row[3] > 5), key=lambda row: row[4])
-    if large:
-        print(f"\n{len(large)} peers take over 5 ms; {sum(r[4] < 2 for r in large)} are within 2x.")
-        print(f"Median {large[len(large) // 2][4]:.1f}x. The worst:")
-        for row in large[:5]:
-            print_row(*row[:5])
-    if small := [row[5] / row[2] for row in rows if row[3] <= 5 and row[5]]:
-        print(f"{len(small)} smaller cases: at worst {min(small):.1f}x stock.")
+    rows.sort(key=lambda row: row[4])
+    for title, is_large in (("over", True), ("at most", False)):
+        if cases := [row for row in rows if (row[3] > 5) == is_large]:
+            close, median = sum(row[4] < 2 for row in cases), cases[len(cases) // 2][4]
+            print(f"\n{len(cases)} peers take {title} 5 ms; {close} are within 2x.")
+            print(f"Median {median:.1f}x. The worst:")
+            for row in cases[:5]:
+                print_row(*row[:5])
+    if over_stock := [row[5] / row[2] for row in rows if row[3] <= 5 and row[5]]:
+        print(f"The smaller cases are at worst {min(over_stock):.1f}x stock.")
 
 
 def tiny(options):

@@ -7,8 +7,17 @@ import torch
 from torch import Tensor
 
 
+def is_traced() -> bool:
+    """Whether torch records the calls, and so would miss a kernel that is not an operator."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack()
+    )
+
+
 class Operator:
-    """A ``torch.library`` operator for the CPU, with the same registration methods.
+    """A ``torch.library`` operator, with the same registration methods.
 
     Tracers and compilers get the registered operator. Dispatching to it costs more than a small
     graph's whole convolution, so other calls go straight to the same functions.
@@ -16,7 +25,7 @@ class Operator:
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._registered = torch.library.custom_op(
-            f"pyg_cheb_coarsen::{name}", function, mutates_args=(), device_types="cpu"
+            f"pyg_cheb_coarsen::{name}", function, mutates_args=()
         )
         self.register_fake = self._registered.register_fake
         self._function = self._direct = function
@@ -34,12 +43,7 @@ class Operator:
         self._direct = differentiable.apply
 
     def __call__(self, x: Tensor, *others: Any) -> Any:
-        if (
-            torch.compiler.is_compiling()
-            or type(x) is not Tensor
-            or torch.jit.is_tracing()
-            or torch._C._len_torch_dispatch_stack()
-        ):
+        if type(x) is not Tensor or is_traced():
             return self._registered(x, *others)
         return self._direct(x, *others)
 

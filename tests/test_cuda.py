@@ -12,6 +12,7 @@ from torch_geometric.nn import ChebConv
 from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, PermutedMaxPool, WaveletConv
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
 from pyg_cheb_coarsen.experiments.command import main
+from pyg_cheb_coarsen.graph import laplacian
 from pyg_cheb_coarsen.graph.adjacency import Adjacency
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -82,6 +83,22 @@ def test_hubs_give_the_right_bits_every_time(nodes, channels):
     torch.cuda.synchronize()
     with ThreadPoolExecutor(2) as pool:
         assert all(pool.map(repeat, [torch.cuda.Stream(), torch.cuda.Stream()]))
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_laplacian_made_on_one_stream_serves_another(is_weighted, monkeypatch):
+    conv, x, edge_index, weight = hub_layer(300, (2, 3))
+    weight, positions = weight if is_weighted else None, laplacian.entry_positions
+    expected = conv(x, edge_index.clone(), weight)
+
+    def slow_positions(*arguments):
+        torch.cuda._sleep(10**9)
+        return positions(*arguments)
+
+    monkeypatch.setattr(laplacian, "entry_positions", slow_positions)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        conv.laplacian(x, Adjacency(edge_index, weight))
+    assert torch.equal(conv(x, edge_index, weight), expected)
 
 
 def test_a_step_can_be_captured_in_a_cuda_graph():

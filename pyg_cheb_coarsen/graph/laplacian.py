@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..kernels.ops.bridge import as_array, is_for_triton
 from ..kernels.ops.operator import is_traced
-from ..kernels.sparse import SparseMatrix, check_size, sort_by_node
+from ..kernels.sparse import SparseMatrix, check_size, finished, sort_by_node
 from .adjacency import Adjacency, check_node_ids
 from .memo import Memo, fingerprints
 
@@ -211,8 +211,8 @@ def prepare_laplacian(
     fill = builder.by_triton if fits_triton else builder.portable
     # On a device, an edit through `.data` would go unseen, so numbers there are read at each call.
     if is_learned or any(t is not None and not t.is_cpu for t in numbers):
-        return fill(*memo.get(key, builder.pattern))
+        return fill(*memo.get(key, lambda: finished(builder.pattern())))
     key += (normalization, rescale, x.dtype, fingerprints(numbers))
     if x.is_cpu:
         return memo.get(key, builder.by_kernel)
-    return memo.get(key, lambda: fill(*builder.pattern()))
+    return memo.get(key, lambda: finished(fill(*builder.pattern())))

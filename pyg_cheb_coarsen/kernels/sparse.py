@@ -1,12 +1,15 @@
 """The sparse matrix that filters are polynomials of."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 MAX_ENTRIES = 2**31 - 2**20  # Kernels count in 32 bits, and a last tile runs past the end.
 ROW_WINDOW = 64
+
+Tensors = TypeVar("Tensors", bound=Sequence[Tensor])
 
 
 class SparseMatrix(NamedTuple):
@@ -34,6 +37,13 @@ class SparseMatrix(NamedTuple):
 def check_size(entries: int) -> None:
     if entries > MAX_ENTRIES:
         raise ValueError(f"The graph has {entries:,} entries; the limit is {MAX_ENTRIES:,}.")
+
+
+def finished(tensors: Tensors) -> Tensors:
+    """Wait until they are written. What is remembered may next be read on another CUDA stream."""
+    if tensors[0].is_cuda:
+        torch.cuda.current_stream(tensors[0].device).synchronize()
+    return tensors
 
 
 def sort_by_node(nodes: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from ..sparse import finished
+
 SHORT_ROW = 32  # The most entries that one thread adds up by itself.
 PIECE = 256
 
@@ -23,6 +25,6 @@ def pieces_of(pointers: Tensor) -> list[Tensor]:
     if pieces is None:
         lengths = pointers.diff()
         has_hubs = int(lengths.max()) > SHORT_ROW
-        pieces = [*map(_cut, lengths)] if has_hubs else [pointers.new_empty(0, 2)] * 2
+        pieces = finished([*map(_cut, lengths)]) if has_hubs else [pointers.new_empty(0, 2)] * 2
         _known[pointers] = pieces
     return pieces

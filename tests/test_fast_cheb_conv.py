@@ -9,7 +9,14 @@ from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import FastChebConv
 from pyg_cheb_coarsen.graph.adjacency import Adjacency
-from pyg_cheb_coarsen.kernels.cpu import flat_mixing, laplacian, planes, sparse_mixing, sweeps
+from pyg_cheb_coarsen.kernels.cpu import (
+    flat_mixing,
+    laplacian,
+    mixing,
+    planes,
+    sparse_mixing,
+    sweeps,
+)
 
 
 def pair(*args, dtype=torch.double, **kwargs):
@@ -144,6 +151,24 @@ def test_one_channel_and_a_few(batch, nodes, K, team, channels, dtype, threads, 
         layers, x, torch.cat([edge_index, edge_index.flip(0)], 1), tolerance=tolerance
     )
     assert flattened
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double])
+@pytest.mark.parametrize("channels", [(1, 259), (260, 1), (2, 257), (256, 2)])
+@pytest.mark.parametrize(
+    ("batch", "nodes", "K", "team"), [(16, 5, 131, 1), (16, 403, 3, 3), (131, 98, 6, 2)]
+)
+def test_few_channels_and_many(batch, nodes, K, team, channels, dtype, threads):
+    """The samples are separated on their way to the product, in short blocks and groups too."""
+    threads(team)
+    x = torch.randn(batch, nodes, channels[0], dtype=dtype, requires_grad=True)
+    layout = planes.Layout.of(batch, nodes, min(channels), K, x.element_size())
+    assert mixing._is_worth_separating(layout, max(channels), x.element_size())
+    edge_index, layers = torch.randint(nodes, (2, 2 * nodes)), pair(*channels, K, dtype=dtype)
+    tolerance = 1e-3 if dtype == torch.float else 1e-10
+    assert_equal_layers(
+        layers, x, torch.cat([edge_index, edge_index.flip(0)], 1), tolerance=tolerance
+    )
 
 
 def test_an_infinite_gradient_does_not_meet_the_padding_of_a_short_group(threads):

@@ -1,10 +1,11 @@
 """The dense half of a polynomial filter: products between planes and the filter's weights.
 
-One matrix product covers many orders: its *terms* are their channels side by side. Planes are read
-where they lie. With few channels they are written through a block that has the terms adjacent.
+One matrix product covers many orders: its *terms* are their channels side by side. Planes are used
+where they lie, except that with few channels many samples share a cache line and go through a copy.
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from .buffers import CACHE_LINE, Array, scratch
 from .factor import Scattered
 from .jit import helper
 from .lookahead import Lookahead, runs_from
-from .matmul import ADD, TILE_ROWS, multiply_fused
-from .memory import address, copy
+from .matmul import ADD, TILE_REGISTERS, TILE_ROWS, multiply_fused
+from .memory import address, copy, transpose
 from .planes import Layout, Wave
 from .row_sums import add_rows
+from .simd import REGISTER_BYTES
 from .team import Worker, parallel, share
 
 _BLOCK_NODES = 16 * TILE_ROWS
@@ -30,12 +32,20 @@ def block_nodes(layout: Layout, wide_channels: int) -> int:
     return min(_BLOCK_NODES * factor, layout.nodes)
 
 
+def _is_worth_separating(layout: Layout, wide_channels: int, itemsize: int) -> bool:
+    """Whether a product would fetch the lines that samples share more often than a copy costs."""
+    passes = wide_channels * itemsize / (TILE_REGISTERS * REGISTER_BYTES)
+    if layout.channels == 1:  # The copy is cheap if it transposes whole registers.
+        return layout.group_size * itemsize >= REGISTER_BYTES and passes >= 2
+    return layout.group_size > 1 and 2 * layout.channels * itemsize <= CACHE_LINE and passes >= 4
+
+
 @functools.lru_cache(maxsize=64)
 def _plane_offsets(
     layout: Layout, wide_channels: int, strides: tuple[int, ...]
 ) -> tuple[Array, Array]:
     """Where a block's nodes and terms lie in one sample's planes, as :class:`Scattered` wants."""
-    _, order, node, channel = strides
+    _, order, _, node, channel = strides
     terms = np.arange(layout.orders)[:, None] * order + np.arange(layout.channels) * channel
     return np.arange(block_nodes(layout, wide_channels)) * node, terms.ravel()
 
@@ -71,10 +81,21 @@ def _rows_after(chunk: Array, sample: int) -> Lookahead:
     return runs_from(address(chunk) + distance, one, extent, extent, one)
 
 
+@helper
+def _separate(target: Array, part: Array) -> None:
+    """Copy ``part``, whose samples lie side by side, to where each sample is in one piece."""
+    for order in range(len(part)):
+        if part.shape[3] == 1:
+            transpose(target[order, :, :, 0], part[order, :, :, 0].T)
+        else:
+            copy(target[order], part[order])
+
+
 @parallel
 def _collect(
     worker: Worker,
     by_sample: Array,
+    separated: Array,
     offsets: tuple[Array, Array],
     samples: int,
     weight: Array,
@@ -88,7 +109,8 @@ def _collect(
     """``out = planes @ weight + bias`` and ``weight_grads[rank] += planes.T @ partner``.
 
     Each is skipped if its ``out`` or ``partner`` is empty. The rows of ``summed`` are added to
-    ``sums[rank]`` on the way, while they are in cache.
+    ``sums[rank]`` on the way, while they are in cache. The planes go through ``separated[rank]``
+    unless that is empty.
     """
     nodes, terms = offsets
     pieces = -(-len(terms) // _BLOCK_TERMS)
@@ -101,6 +123,9 @@ def _collect(
         results, partners = out[members, span], partner[members, span]
         extent = count * part.strides[2]
         ahead = runs_from(address(part) + extent, orders, extent, part.strides[0], size * products)
+        if len(separated):
+            _separate(separated[worker.rank], part)
+            part = separated[worker.rank]
         for piece in range(pieces):
             some = slice(len(terms) * piece // pieces, len(terms) * (piece + 1) // pieces)
             for sample in range(size):
@@ -172,12 +197,22 @@ class Mixer:
         self.dtype = dtype
 
     def collect(self, wave: Wave, *arguments: Any) -> None:
-        offsets = _plane_offsets(self.layout, self.wide_channels, wave.planes.strides)
-        _collect(self.threads, wave.by_sample, offsets, *arguments)
+        source, separated = wave.by_sample, wave.by_sample[:0]
+        if _is_worth_separating(self.layout, self.wide_channels, self.dtype.itemsize):
+            source = separated = self._separated
+        offsets = _plane_offsets(self.layout, self.wide_channels, source.strides)
+        _collect(self.threads, wave.by_sample, separated, offsets, *arguments)
 
     def spread(self, wave: Wave, *arguments: Any) -> None:
         offsets = _signal_offsets(self._blocks.shape[2], self.wide_channels, self.dtype.itemsize)
         _spread(self.threads, wave.by_sample, self._blocks, offsets, *arguments)
+
+    @functools.cached_property
+    def _separated(self) -> Array:
+        layout = self.layout
+        sample = layout.orders, block_nodes(layout, self.wide_channels), layout.channels
+        memory = scratch((self.threads, layout.group_size, math.prod(sample)), self.dtype)
+        return memory.reshape(self.threads, layout.group_size, *sample).swapaxes(1, 2)
 
     @functools.cached_property
     def _blocks(self) -> Array:

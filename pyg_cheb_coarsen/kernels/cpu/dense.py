@@ -4,11 +4,13 @@ from .buffers import Array, aligned, empty, scratch, zeroed
 from .dot import add_dot_products
 from .matmul import TILE_ROWS, multiply
 from .memory import copy
+from .simd import REGISTER_BYTES
 from .team import Worker, parallel, share, team_size
 
 WORK_PER_WEIGHT = 4  # Moving one takes about as long as so many multiply-adds.
 _DOT_ROWS = 10 * TILE_ROWS
-_DOT_BYTES = 1 << 18  # Of the samples' block, which stays in the second-level cache.
+# Of the samples' block, which stays in the second-level cache. CPUs with AVX-512 have more of that.
+_DOT_BYTES = 1 << (18 if REGISTER_BYTES == 64 else 17)
 _DOT_UNIT = 64  # Columns. Blocks are whole registers wide.
 _PACK = 320
 _PACKED_TILES = 16

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels.ops.bridge import as_array, is_for_triton
-from ..kernels.ops.operator import is_traced
+from ..kernels.ops.bridge import as_array
 from ..kernels.sparse import SparseMatrix, check_size, finished, sort_by_node
 from .adjacency import Adjacency, check_node_ids
 from .memo import Memo, fingerprints
@@ -82,10 +81,10 @@ def _rescale(entries: Tensor, edge_index: Tensor, lambda_max: Any, batch: Tensor
 def _csr_pattern(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
     """The CSR pointers and neighbours of Lᵀ, which PyG applies, and of L; the entries' order."""
     check_node_ids("edge_index", edge_index, num_nodes)
-    source, target = ends = entry_positions(edge_index, num_nodes)
-    pointers, orders = zip(*(sort_by_node(row, num_nodes) for row in (target, source)), strict=True)
-    order = torch.stack(orders)
-    return torch.stack(pointers), ends.int().gather(1, order.long()), order
+    source, target = entry_positions(edge_index, num_nodes)
+    pointers, order = zip(*(sort_by_node(row, num_nodes) for row in (target, source)), strict=True)
+    neighbors = source.int().index_select(0, order[0]), target.int().index_select(0, order[1])
+    return torch.stack(pointers), torch.stack(neighbors), torch.cat(order)
 
 
 # torch.compile cannot trace the sort, but can call it as an operator.
@@ -100,13 +99,13 @@ def _(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
     return (
         edge_index.new_empty(2, num_nodes + 1, dtype=torch.int32),
         edge_index.new_empty(2, entries, dtype=torch.int32),
-        edge_index.new_empty(2, entries),
+        edge_index.new_empty(2 * entries),
     )
 
 
 @dataclass
 class _Laplacian:
-    """What determines the matrix, and the ways to build it."""
+    """What determines the matrix, and the two ways to build it."""
 
     adjacency: Adjacency
     num_nodes: int
@@ -129,17 +128,7 @@ class _Laplacian:
         entries = laplacian_entries(edge_index, weight, self.num_nodes, self.normalization, exact)
         if self.rescale:
             entries = _rescale(entries, edge_index, self.lambda_max, self.batch)
-        values = entries.to(self.dtype).index_select(0, order.flatten()).view(order.shape)
-        return SparseMatrix(pointers, neighbors, values, pointers.new_empty(2, 0))
-
-    def by_triton(self, pointers: Tensor, neighbors: Tensor, order: Tensor) -> SparseMatrix:
-        from ..kernels.gpu.laplacian import laplacian_values
-
-        edge_index, scale = self.adjacency.edge_index(self.num_nodes), None
-        if self.rescale and self.lambda_max is not None:
-            scale = _scale(self.lambda_max.to(order.device, self.dtype), self.batch, self.num_nodes)
-        settings = self.normalization, self.rescale, scale
-        values = laplacian_values(edge_index, self.adjacency.weight, order, *settings)
+        values = entries.to(self.dtype).index_select(0, order).view(neighbors.shape)
         return SparseMatrix(pointers, neighbors, values, pointers.new_empty(2, 0))
 
     def by_kernel(self) -> SparseMatrix:
@@ -207,12 +196,10 @@ def prepare_laplacian(
     key: Any = ("laplacian", num_nodes, adjacency.size, reverse, fingerprints(adjacency.indices))
     numbers = adjacency.weight, lambda_max, batch
     is_learned = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in numbers)
-    fits_triton = is_for_triton(x) and not is_learned and not is_traced()
-    fill = builder.by_triton if fits_triton else builder.portable
     # On a device, an edit through `.data` would go unseen, so numbers there are read at each call.
     if is_learned or any(t is not None and not t.is_cpu for t in numbers):
-        return fill(*memo.get(key, lambda: finished(builder.pattern())))
+        return builder.portable(*memo.get(key, lambda: finished(builder.pattern())))
     key += (normalization, rescale, x.dtype, fingerprints(numbers))
     if x.is_cpu:
         return memo.get(key, builder.by_kernel)
-    return memo.get(key, lambda: finished(fill(*builder.pattern())))
+    return memo.get(key, lambda: finished(builder.portable(*builder.pattern())))

@@ -1,4 +1,4 @@
-"""Arrays in, arrays out: compiled CPU loops, Triton kernels and the portable torch path."""
+"""Arrays in, arrays out: compiled CPU loops and the portable torch path."""
 
 import os
 

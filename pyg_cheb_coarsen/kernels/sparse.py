@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-MAX_ENTRIES = 2**31 - 2**20  # Kernels count in 32 bits, and a last tile runs past the end.
+MAX_ENTRIES = 2**31 - 1
 ROW_WINDOW = 64
 
 Tensors = TypeVar("Tensors", bound=Sequence[Tensor])
@@ -54,9 +54,6 @@ def sort_by_node(nodes: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
 
         pointers, order = edges.sort_by_node(nodes.contiguous().numpy(), num_nodes)
         return torch.from_numpy(pointers), torch.from_numpy(order)
-    dtype = (
-        torch.int16 if num_nodes < 2**15 else torch.int32
-    )  # The sort makes a pass for each byte.
-    nodes, order = nodes.to(dtype).sort(stable=True)
-    starts = torch.arange(num_nodes + 1, dtype=dtype, device=nodes.device)
+    nodes, order = nodes.sort(stable=True)
+    starts = torch.arange(num_nodes + 1, device=nodes.device)
     return torch.searchsorted(nodes, starts, out_int32=True), order

@@ -1,53 +1,18 @@
 """What every operator needs to pass between torch and the compiled kernels."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..sparse import MAX_ENTRIES
-
 
 def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
-    """Whether the CPU's kernels take these tensors."""
+    """Whether the compiled kernels take these tensors."""
     if torch._C._are_functorch_transforms_active():
         return False
     return x.dtype in (torch.float32, torch.float64) and all(
         tensor.is_cpu and tensor.dtype == x.dtype and tensor.numel() > 0
-        for tensor in (x, *others)
-        if tensor is not None
-    )
-
-
-@functools.cache
-def _has_triton(device: int) -> bool:
-    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-        return False
-    try:
-        import triton
-
-        triton.runtime.driver.active.get_current_target()
-    except Exception:  # It is absent, or lacks the C compiler that it builds its driver with.
-        return False
-    return True
-
-
-@torch.compiler.assume_constant_result
-def _runs_triton(device: int) -> bool:
-    return _has_triton(device)
-
-
-def is_for_triton(x: Tensor, *others: Tensor | None) -> bool:
-    """Whether the GPU's kernels take these tensors."""
-    if not x.is_cuda or torch._C._are_functorch_transforms_active():
-        return False
-    device = x.device
-    if x.numel() > MAX_ENTRIES or not _runs_triton(device.index):
-        return False
-    return all(
-        tensor.device == device and tensor.dtype == torch.float32 and tensor.numel() > 0
         for tensor in (x, *others)
         if tensor is not None
     )
@@ -74,8 +39,7 @@ def copy_to_array(tensor: Tensor) -> Any:
 
 def as_tensors(like: Tensor, arrays: Sequence[Any]) -> Any:
     """An operator cannot return ``None``, so an empty tensor stands for it."""
-    wrap: Any = torch.from_numpy if like.is_cpu else lambda tensor: tensor
-    return tuple(like.new_empty(0) if a is None else wrap(a) for a in arrays)
+    return tuple(like.new_empty(0) if a is None else torch.from_numpy(a) for a in arrays)
 
 
 def as_csr(*fields: Tensor) -> Any:
@@ -101,6 +65,6 @@ def portable_grads(
     # Aliases keep the derivatives partial if one input was computed from another.
     aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
     wanted = [tensor for tensor in aliases if tensor is not None and tensor.requires_grad]
-    with torch.autocast(grad.device.type, enabled=False):
+    with torch.autocast("cpu", enabled=False):
         grads = iter(torch.autograd.grad(function(*aliases), wanted, grad, create_graph=True))
     return [next(grads) if t is not None and t.requires_grad else None for t in aliases]

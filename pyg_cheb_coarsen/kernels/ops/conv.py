@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import portable
-from ..sparse import MAX_ENTRIES, SparseMatrix
+from ..sparse import SparseMatrix
 from .bridge import (
     as_array,
     as_csr,
     as_tensors,
     basis_shape,
     is_compiled,
-    is_for_triton,
     needs_grad,
     portable_grads,
 )
@@ -29,10 +28,8 @@ _MAX_WIDER_BYTES = 512 << 20  # The most that is kept only to save a sparse pass
 
 
 def fits_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix) -> bool:
-    is_taken = is_for_triton if x.is_cuda else is_compiled
     return (
-        is_taken(x, weight, bias, matrix.values)
-        and (x.is_cpu or weight.numel() <= MAX_ENTRIES)
+        is_compiled(x, weight, bias, matrix.values)
         and not needs_grad(matrix.values)
         and x.shape[1:] == (matrix.pointers.size(1) - 1, weight.size(2))
         and (bias is None or bias.shape == (weight.size(1),))
@@ -55,8 +52,6 @@ def _shape_to_keep(x: Tensor, weight: Tensor, matrix: SparseMatrix) -> list[int]
     # otherwise a second sparse pass.
     if not needs_grad(weight) or in_channels >= out_channels * (1 if needs_grad(x) else 2):
         return [0]
-    if x.is_cuda:
-        return [orders, x.size(1), x.size(0), in_channels] if in_channels <= out_channels else [0]
     shape = basis_shape(x, orders)
     nbytes = math.prod(shape) * x.element_size()
     if in_channels > out_channels and nbytes > _MAX_WIDER_BYTES:
@@ -81,18 +76,11 @@ def _forward(
     chebyshev: bool,
     kept_shape: list[int],
 ) -> tuple[Tensor, Tensor]:
-    keeps_basis = len(kept_shape) > 1
-    if x.is_cuda:
-        from ..gpu import conv as gpu_conv
-
-        sparse = SparseMatrix(pointers, neighbors, values, rows)
-        out, basis = gpu_conv.forward(x, weight, bias, sparse, chebyshev)
-        return as_tensors(x, (out, basis if keeps_basis else None))
     from ..cpu import conv
 
     arrays = as_array(x), as_array(weight), as_array(bias)
     matrix, _ = as_csr(pointers, neighbors, values, rows)
-    return as_tensors(x, conv.forward(*arrays, matrix, chebyshev, keeps_basis))
+    return as_tensors(x, conv.forward(*arrays, matrix, chebyshev, len(kept_shape) > 1))
 
 
 @_forward.register_fake
@@ -114,12 +102,6 @@ def _backward(
     need_x: bool,
     need_weight: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if x.is_cuda:
-        from ..gpu import conv as gpu_conv
-
-        sparse, needs = SparseMatrix(pointers, neighbors, values, rows), (need_x, need_weight)
-        grads = gpu_conv.backward(grad, x, weight, basis, sparse, chebyshev, *needs)
-        return as_tensors(x, grads)
     from ..cpu import conv
 
     arrays = as_array(grad), as_array(x), as_array(weight), as_array(basis)

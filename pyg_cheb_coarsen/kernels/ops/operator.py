@@ -7,17 +7,8 @@ import torch
 from torch import Tensor
 
 
-def is_traced() -> bool:
-    """Whether torch records the calls, and so would miss a kernel that is not an operator."""
-    return bool(
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._len_torch_dispatch_stack()
-    )
-
-
 class Operator:
-    """A ``torch.library`` operator, with the same registration methods.
+    """A ``torch.library`` operator for the CPU, with the same registration methods.
 
     Tracers and compilers get the registered operator. Dispatching to it costs more than a small
     graph's whole convolution, so other calls go straight to the same functions.
@@ -25,7 +16,7 @@ class Operator:
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._registered = torch.library.custom_op(
-            f"pyg_cheb_coarsen::{name}", function, mutates_args=()
+            f"pyg_cheb_coarsen::{name}", function, mutates_args=(), device_types="cpu"
         )
         self.register_fake = self._registered.register_fake
         self._function = self._direct = function
@@ -43,7 +34,12 @@ class Operator:
         self._direct = differentiable.apply
 
     def __call__(self, x: Tensor, *others: Any) -> Any:
-        if type(x) is not Tensor or is_traced():
+        if (
+            torch.compiler.is_compiling()
+            or type(x) is not Tensor
+            or torch.jit.is_tracing()
+            or torch._C._len_torch_dispatch_stack()
+        ):
             return self._registered(x, *others)
         return self._direct(x, *others)
 

@@ -6,15 +6,14 @@ import torch
 from torch import Tensor
 
 from .. import portable
-from .bridge import as_array, as_tensors, is_compiled, is_for_triton
+from .bridge import as_array, as_tensors, is_compiled
 from .operator import operator
 
 
 def max_pool(x: Tensor, real: Tensor, size: int, relu: bool = False) -> Tensor:
     """:func:`portable.max_pool`, compiled where it can be."""
     if (
-        (is_for_triton(x) or is_compiled(x))
-        and real.device == x.device
+        is_compiled(x)
         and real.dtype == torch.bool
         and real.shape == (x.size(1),)
         and len(real) % size == 0
@@ -25,10 +24,6 @@ def max_pool(x: Tensor, real: Tensor, size: int, relu: bool = False) -> Tensor:
 
 @operator("max_pool")
 def _forward(x: Tensor, real: Tensor, size: int, relu: bool) -> tuple[Tensor, Tensor]:
-    if x.is_cuda:
-        from ..gpu import pool as gpu_pool
-
-        return gpu_pool.forward(x, real, size, relu)
     from ..cpu import pool
 
     return as_tensors(x, pool.forward(as_array(x), as_array(real), size, relu))
@@ -42,10 +37,6 @@ def _(x: Tensor, real: Tensor, size: int, relu: bool) -> tuple[Tensor, Tensor]:
 
 @operator("max_pool_backward")
 def _backward(grad: Tensor, winners: Tensor, size: int) -> Tensor:
-    if grad.is_cuda:
-        from ..gpu import pool as gpu_pool
-
-        return gpu_pool.backward(grad, winners, size)
     from ..cpu import pool
 
     return torch.from_numpy(pool.backward(as_array(grad), as_array(winners), size))
@@ -66,7 +57,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     (winners,) = ctx.saved_tensors
     if grad is not None and torch.is_grad_enabled():  # The same, but differentiable.
-        won = winners.unsqueeze(2) == torch.arange(ctx.size, device=grad.device).unsqueeze(1)
+        won = winners.unsqueeze(2) == torch.arange(ctx.size).unsqueeze(1)
         grad = torch.where(won, grad.unsqueeze(2), 0).flatten(1, 2)
     elif grad is not None:
         grad = _backward(grad, winners, ctx.size)

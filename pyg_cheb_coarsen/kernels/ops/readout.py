@@ -37,8 +37,8 @@ def readout(
     if (
         (depth <= out_channels or is_cheap)
         and x.size(0) >= _MIN_SAMPLES
-        and is_compiled(x, weight)
         and fits_kernel(x, filters, bias, matrix)
+        and is_compiled(x, weight)
         and weight.shape[1:] == (x.size(1) * out_channels,)
         and not needs_grad(x)
     ):

@@ -39,11 +39,14 @@ def laplacian_csr(
     ``scale`` has a value for each node, one for all, or none for 1 over the largest entry of L.
     """
     source, target = edge_index[0], edge_index[1]
-    diagonal = np.zeros(num_nodes)
+    diagonal, factors = np.empty(num_nodes), np.empty((2, num_nodes))
+    lengths = np.empty((2, num_nodes), np.int32)
+    for node in range(num_nodes):  # numba is slow to compile `zeros` and `ones`.
+        diagonal[node] = lengths[0, node] = lengths[1, node] = 0
+        factors[0, node] = factors[1, node] = 1
     for edge in range(len(source)):
         if source[edge] != target[edge]:
             diagonal[source[edge]] += weight[edge]
-    factors = np.ones((2, num_nodes))
     if normalized:
         for node in range(num_nodes):
             inverse = 1 / diagonal[node] if diagonal[node] else 0.0
@@ -52,19 +55,18 @@ def laplacian_csr(
             diagonal[node] = 1
 
     count = len(source) + num_nodes
-    entries, ends, largest = np.zeros(count), np.empty((2, count), np.uint32), 0.0
+    entries, ends, largest = np.empty(count), np.empty((2, count), np.uint32), 0.0
     for entry in range(count):
         row = column = entry - len(source)
         if entry >= len(source):
             entries[entry] = diagonal[row]
         else:
             row, column = source[entry], target[entry]
-            if row != column:
-                entries[entry] = -weight[entry] * factors[0, row] * factors[1, column]
+            value = -weight[entry] * factors[0, row] * factors[1, column]
+            entries[entry] = value if row != column else 0.0
         ends[0, entry], ends[1, entry], largest = column, row, max(largest, entries[entry])
 
     default_scale = 1 / largest if largest else 0.0
-    lengths = np.zeros((2, num_nodes), np.int32)
     for entry in range(count):
         entries[entry] *= (
             scale[min(ends[1, entry], len(scale) - 1)] if len(scale) else default_scale

@@ -1,6 +1,7 @@
 """The compiled layers behave as torch's own do."""
 
 import copy
+import gc
 import itertools
 import os
 import pickle
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same_function, path, run_python
+from numba import TypingError
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 from torch.utils.data import DataLoader
@@ -229,6 +231,19 @@ def test_the_team_follows_set_num_threads(threads):
         sizes = np.zeros(4)
         report_in(team.team_size(10**12), sizes)
         assert sizes.tolist() == [count] * count + [0] * (4 - count)
+
+
+@pytest.mark.parametrize("is_enabled", [False, True])
+def test_a_failed_compile_leaves_the_garbage_collector_as_it_was(is_enabled, request):
+    @team.parallel
+    def misspelt(worker, array):
+        array.fil(0)
+
+    request.addfinalizer(gc.enable)
+    (gc.enable if is_enabled else gc.disable)()
+    with pytest.raises(TypingError):
+        misspelt(1, np.zeros(1))
+    assert gc.isenabled() == is_enabled
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

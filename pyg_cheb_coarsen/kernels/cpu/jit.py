@@ -1,7 +1,8 @@
 """How kernels are compiled and cached."""
 
 import contextlib
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,18 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()
     return compiled
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes so many objects that Python would walk all of torch's again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -20,7 +20,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .. import FIRST_PROCESS
-from .jit import helper, kernel
+from .jit import collector_paused, helper, kernel
 from .simd import IS_X86
 
 # Less work than this, counted in multiply-adds, is done before a second thread has started.
@@ -177,7 +177,9 @@ def parallel(body: Callable[..., None]) -> Callable[..., None]:
         dtype = args[0].dtype
         if dtype not in entry_points:
             arg_types = types.Tuple([_any_strides(arg) for arg in args])
-            entry_points[dtype] = launcher.compile((numba.typeof(_OPENMP), types.intp, arg_types))
+            signature = numba.typeof(_OPENMP), types.intp, arg_types
+            with collector_paused():
+                entry_points[dtype] = launcher.compile(signature)
         entry_points[dtype](_OPENMP, threads, args)
 
     return run

@@ -8,6 +8,8 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import is_sparse, scatter
 
 from ..checks import check_count
+from ..kernels.sparse import finished
+from ..kernels.transformed import is_transformed
 from .adjacency import Adjacency, check_node_ids, length_of, sort_edges, to_adj_t
 from .memo import Memo, fingerprints
 from .tree_order import IGNORED_LABEL, real_mask
@@ -144,11 +146,17 @@ def derive_level(graph: Data, level: int, memo: Memo | None) -> Data:
     def derive() -> dict[str, Any]:
         return _coarse_edges(graph, adjacency, level) | _coarse_nodes(graph, level)
 
-    if memo is None or any(tensor is not None and tensor.requires_grad for tensor in inputs):
+    def derive_to_keep() -> dict[str, Any]:
+        fields = derive()
+        finished([*fields.values()])
+        return fields
+
+    is_learned = any(tensor is not None and tensor.requires_grad for tensor in inputs)
+    if memo is None or is_learned or is_transformed():
         fields = derive()
     else:
         key = ("coarse", level, adjacency.size, fingerprints(inputs))
-        fields = memo.get(key, derive, exposed=dict.values)
+        fields = memo.get(key, derive_to_keep, exposed=dict.values)
 
     coarse = Batch() if isinstance(graph, Batch) else Data()
     coarse.update(fields)

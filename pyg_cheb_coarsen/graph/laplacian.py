@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..kernels.ops.bridge import as_array
 from ..kernels.sparse import SparseMatrix, check_size, finished, sort_by_node
+from ..kernels.transformed import is_transformed
 from .adjacency import Adjacency, check_node_ids
 from .memo import Memo, fingerprints
 
@@ -191,7 +192,7 @@ def prepare_laplacian(
         batch = None
     settings = normalization, rescale, lambda_max, batch, reverse
     builder = _Laplacian(adjacency, num_nodes, x.dtype, *settings)
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or is_transformed():
         return builder.portable(*builder.pattern())
     key: Any = ("laplacian", num_nodes, adjacency.size, reverse, fingerprints(adjacency.indices))
     numbers = adjacency.weight, lambda_max, batch

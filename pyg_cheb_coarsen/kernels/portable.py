@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .sparse import SparseMatrix
+from .transformed import is_transformed
 
 Product = Callable[[Tensor], Tensor]
 
@@ -50,6 +51,13 @@ class _SparseProduct(torch.autograd.Function):
             values_grad = torch.zeros_like(matrix[2])
             values_grad[side] = _sampled_product(grad, rows, x, columns)
         return x_grad, None, None, values_grad, None, None
+
+
+def _scattered_product(x: Tensor, matrix: SparseMatrix) -> Tensor:
+    """``matrix @ x`` from functions that every transform knows. It stores ``[edges, channels]``."""
+    rows, columns = matrix.positions(0)
+    terms = matrix.values[0].unsqueeze(1) * x.index_select(0, columns)
+    return terms.new_zeros(x.shape).index_add(0, rows, terms)
 
 
 def _sampled_product(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> Tensor:
@@ -112,11 +120,13 @@ def conv(
     expands = in_channels <= out_channels  # Clenshaw's sum moves the narrower output instead.
 
     def product(plane: Tensor) -> Tensor:
+        if is_transformed():
+            return _scattered_product(plane, matrix)
         return _SparseProduct.apply(plane, *matrix, 0) if plane.numel() else plane
 
     def recur(source: Tensor) -> Tensor:
         source = source.to(matrix.values.dtype)
-        if matrix.values.requires_grad or source.numel() == 0:
+        if matrix.values.requires_grad or source.numel() == 0 or is_transformed():
             return (_expand if expands else _sum)(source, orders, product, chebyshev)
         return _FixedRecurrence.apply(source, orders, chebyshev, expands, 0, *matrix)
 

@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from .transformed import is_transformed
+
 MAX_ENTRIES = 2**31 - 1
 ROW_WINDOW = 64
 
@@ -49,7 +51,7 @@ def finished(tensors: Tensors) -> Tensors:
 def sort_by_node(nodes: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
     """Where each node's run starts, and the stable order that sorts the valid ids ``nodes``."""
     check_size(len(nodes))
-    if nodes.is_cpu:
+    if nodes.is_cpu and not is_transformed():
         from .cpu import edges
 
         pointers, order = edges.sort_by_node(nodes.contiguous().numpy(), num_nodes)

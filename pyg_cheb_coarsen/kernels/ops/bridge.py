@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..transformed import is_transformed
+
 
 def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
     """Whether the compiled kernels take these tensors."""
-    if torch._C._are_functorch_transforms_active():
+    if is_transformed():
         return False
     return x.dtype in (torch.float32, torch.float64) and all(
         tensor.is_cpu and tensor.dtype == x.dtype and tensor.numel() > 0

@@ -1,0 +1,79 @@
+"""``torch.func`` and forward-mode AD give what stock PyG, or plain autograd, gives."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.func import functional_call, grad, hessian, jacfwd, jacrev, vmap
+from torch_geometric.nn import ChebConv
+
+from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, PermutedMaxPool, WaveletConv
+from pyg_cheb_coarsen.datasets.mnist import pixel_graph
+
+
+def forward_mode(function):
+    def tangent(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.cos()))).tangent
+
+    return tangent
+
+
+TRANSFORMS = {
+    "jacrev": jacrev,
+    "jacfwd": jacfwd,
+    "hessian": lambda function: hessian(lambda x: function(x).square().sum()),
+    "vmap": lambda function: lambda x: vmap(function)(torch.stack([x, x.square()])),
+    "forward_ad": forward_mode,
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+@pytest.mark.parametrize("out_channels", [1, 3])
+def test_the_layer_equals_stock(transform, out_channels):
+    fast, stock = (layer(2, out_channels, 4).double() for layer in (FastChebConv, ChebConv))
+    fast.load_state_dict(stock.state_dict())
+    edge_index = torch.tensor([[0, 1, 1, 2, 3, 3, 3], [1, 0, 2, 3, 0, 0, 3]])
+    x, weight = torch.randn(4, 2).double(), torch.rand(7).double() + 0.1
+
+    def results(conv):
+        return (
+            conv(x, edge_index, weight),  # What this call remembers must not serve the next.
+            transform(lambda x: conv(x, edge_index, weight))(x),
+            transform(lambda weight: conv(x, edge_index, weight))(weight),
+            conv(x, edge_index, weight),
+        )
+
+    torch.testing.assert_close(results(fast), results(stock))
+
+
+class Pooled(torch.nn.Module):
+    def __init__(self, graph):
+        super().__init__()
+        self.graph, self.pool = GraclusCoarsen(1)(graph), PermutedMaxPool(2)
+        self.lin, self.conv = torch.nn.Linear(2, 2), FastChebConv(2, 3, 3)
+
+    def forward(self, x):
+        x, coarse = self.pool(self.lin(x[..., : self.graph.num_nodes, :]), self.graph)
+        return self.conv(x, coarse.edge_index, coarse.edge_weight)
+
+
+MODELS = {
+    "fused": lambda graph: ChebNet(graph, 2, 3, (8,), 3),
+    "pooled": lambda graph: ChebNet(graph, 2, 3, (4, 3), 3, (2, 2)),
+    "wavelet": lambda graph: WaveletConv(2, 3, graph, 0.37),
+    "layers": lambda graph: Pooled(pixel_graph(4)),
+}
+
+
+@pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
+def test_gradients_for_each_sample(make):
+    model, x = make(pixel_graph(6)).double(), torch.randn(5, 36, 2).double()
+    parameters = dict(model.named_parameters())
+
+    def loss(parameters, sample):
+        return functional_call(model, parameters, sample).square().sum()
+
+    together = vmap(grad(loss), in_dims=(None, 0))(parameters, x)
+    for place, sample in enumerate(x):
+        alone = torch.autograd.grad(loss(parameters, sample), [*parameters.values()])
+        torch.testing.assert_close([grads[place] for grads in together.values()], [*alone])

@@ -55,7 +55,7 @@ class _SparseProduct(torch.autograd.Function):
 
 def _scattered_product(x: Tensor, matrix: SparseMatrix) -> Tensor:
     """``matrix @ x`` from functions that every transform knows. It stores ``[edges, channels]``."""
-    rows, columns = matrix.positions(0)
+    rows, columns = (ids.long() for ids in matrix.positions(0))  # As vmap needs in torch 2.7.
     terms = matrix.values[0].unsqueeze(1) * x.index_select(0, columns)
     return terms.new_zeros(x.shape).index_add(0, rows, terms)
 

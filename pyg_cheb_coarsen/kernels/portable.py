@@ -53,11 +53,15 @@ class _SparseProduct(torch.autograd.Function):
         return x_grad, None, None, values_grad, None, None
 
 
-def _scattered_product(x: Tensor, matrix: SparseMatrix) -> Tensor:
+def _scattered_product(matrix: SparseMatrix) -> Product:
     """``matrix @ x`` from functions that every transform knows. It stores ``[edges, channels]``."""
     rows, columns = (ids.long() for ids in matrix.positions(0))  # As vmap needs in torch 2.7.
-    terms = matrix.values[0].unsqueeze(1) * x.index_select(0, columns)
-    return terms.new_zeros(x.shape).index_add(0, rows, terms)
+
+    def product(x: Tensor) -> Tensor:
+        terms = matrix.values[0].unsqueeze(1) * x.index_select(0, columns)
+        return terms.new_zeros(x.shape).index_add(0, rows, terms)
+
+    return product
 
 
 def _sampled_product(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor) -> Tensor:
@@ -120,14 +124,15 @@ def conv(
     expands = in_channels <= out_channels  # Clenshaw's sum moves the narrower output instead.
 
     def product(plane: Tensor) -> Tensor:
-        if is_transformed():
-            return _scattered_product(plane, matrix)
         return _SparseProduct.apply(plane, *matrix, 0) if plane.numel() else plane
 
     def recur(source: Tensor) -> Tensor:
         source = source.to(matrix.values.dtype)
-        if matrix.values.requires_grad or source.numel() == 0 or is_transformed():
-            return (_expand if expands else _sum)(source, orders, product, chebyshev)
+        stepwise = _expand if expands else _sum
+        if is_transformed():
+            return stepwise(source, orders, _scattered_product(matrix), chebyshev)
+        if matrix.values.requires_grad or source.numel() == 0:
+            return stepwise(source, orders, product, chebyshev)
         return _FixedRecurrence.apply(source, orders, chebyshev, expands, 0, *matrix)
 
     x = x.transpose(0, 1)

@@ -16,6 +16,8 @@ def signals(dataset):
 def test_the_tokenizer_keeps_every_script():
     text = "\ufeffCafe\u0301 CAFÉ, Москва! हिन्दी مَرْحَبًا 图a网 x2"
     assert tokenize(text) == ["café", "café", "москва", "हिन्दी", "مَرْحَبًا", "图", "a", "网", "x2"]
+    brahmi = "\U00011013\U00011038\U00011001\U00011027"  # A letter, two marks and a letter.
+    assert tokenize(f"{brahmi} \u0301b") == [brahmi, "b"]
 
 
 @pytest.mark.parametrize("embedding", ["word2vec", "skipgram", "lsa", "bow", "random"])

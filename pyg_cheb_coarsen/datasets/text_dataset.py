@@ -1,6 +1,7 @@
 """A user's own corpus on a word graph."""
 
 import copy
+import functools
 from collections.abc import Callable, Collection, Iterable
 from enum import Enum
 from typing import Any
@@ -105,7 +106,8 @@ class TextGraphDataset(GraphSignalDataset):
         for place, text in enumerate(texts):
             if not isinstance(text, str):
                 raise TypeError(f"Text {place} is {text!r:.40}, not a string. Decode or drop it.")
-        return [list(map(str, (self._tokenizer or tokenize)(text))) for text in texts]
+        split, shared = self._tokenizer or tokenize, functools.cache(str)  # One object per word.
+        return [list(map(shared, map(str, split(text)))) for text in texts]
 
     def _targets(self, labels: list[Any] | None, num_texts: int) -> torch.Tensor | None:
         if labels is None:

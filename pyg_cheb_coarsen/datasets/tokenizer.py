@@ -13,7 +13,9 @@ def _word_pattern() -> re.Pattern[str]:
     # `\w` leaves out combining marks, which would cut Hindi and vowelled Arabic words apart.
     characters = map(chr, range(sys.maxunicode + 1))
     marks = "".join(char for char in characters if unicodedata.category(char)[0] == "M")
-    return re.compile(rf"[{_HAN}]|[^\W{_HAN}](?:[^\W{_HAN}]|[{marks}])*")
+    # `re` tries the rarer marks one by one, so the space after a word is ruled out first.
+    letter, mark = rf"[^\W{_HAN}]", rf"(?![\x00-\x7f])[{marks}]"
+    return re.compile(rf"[{_HAN}]|{letter}+(?:{mark}{letter}*)*")
 
 
 def tokenize(text: str) -> list[str]:

@@ -24,7 +24,8 @@ from .simd import (
 TILE_ROWS = 6
 # Six rows of sums, one row of the right factor and one broadcast must fit in the registers.
 TILE_REGISTERS = (REGISTER_COUNT - 1) // (TILE_ROWS + 1)
-_ONE, _TWO, _THREE, _FOUR = (count * REGISTER_BYTES for count in (1, 2, 3, 4))
+_ONE, _TWO, _THREE = (count * REGISTER_BYTES for count in (1, 2, 3))
+_WIDEST = max(TILE_REGISTERS * REGISTER_BYTES, _THREE)  # Each width is compiled, used or not.
 # What becomes of the product p: p + other, relu(p + other), or p where other is positive.
 ADD, RELU, GATE = np.arange(3, dtype=np.intp)
 
@@ -140,7 +141,7 @@ def multiply_fused(
         elif count <= 3 * lanes:
             ahead = _multiply_panel(zeros(out, _THREE), *panel)
         else:
-            ahead = _multiply_panel(zeros(out, _FOUR), *panel)
+            ahead = _multiply_panel(zeros(out, _WIDEST), *panel)
         column += count
     return Lookahead(*ahead[:-1], ahead.products - 1)
 

@@ -80,9 +80,9 @@ def _step_columns(
                 if entry < fetch_until:
                     prefetch_vector(zero, source, upcoming[entry], column)
                     prefetch_vector(zero, source, upcoming[entry + one], column)
-                neighbor = _load_row(zero, source, neighbors[entry], column)
+                neighbor = _load_row(zero, source, np.uintp(neighbors[entry]), column)
                 product = fma(values[entry], neighbor, product)
-                neighbor = _load_row(zero, source, neighbors[entry + one], column)
+                neighbor = _load_row(zero, source, np.uintp(neighbors[entry + one]), column)
                 second = fma(values[entry + one], neighbor, second)
                 entry += one + one
             product = fma(1, second, product)
@@ -92,7 +92,7 @@ def _step_columns(
             keep_rolled()
             if not is_narrow and entry < fetch_until:
                 prefetch_vector(zero, source, upcoming[entry], column)
-            neighbor = _load_row(zero, source, neighbors[entry], column)
+            neighbor = _load_row(zero, source, np.uintp(neighbors[entry]), column)
             product, entry = fma(values[entry], neighbor, product), entry + one
         if size_in_bytes(zero) >= _FETCHED_BYTES:  # Or the CPU would wait to write each row.
             claim_vector(zero, target, index + np.uintp(ROW_WINDOW), column)

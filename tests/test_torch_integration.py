@@ -162,6 +162,16 @@ def test_compile_makes_one_graph(settings):
         assert_same_function(compiled(x), model(x), list(model.parameters()), tolerance=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_tracing_is_refused_and_export_serves_instead():
+    conv, edge_index = FastChebConv(2, 3, 3), path(6).edge_index
+    with pytest.raises(RuntimeError, match=r"Use torch\.compile or torch\.export"):
+        torch.jit.trace(conv, (torch.randn(6, 2), edge_index))
+    exported = torch.export.export(conv, (torch.randn(6, 2), edge_index)).module()
+    other = torch.randn(6, 2), torch.randint(6, edge_index.shape)
+    torch.testing.assert_close(exported(*other), conv(*other))
+
+
 def test_compile_takes_a_spectral_model():
     model, x = ChebNet(pixel_graph(9), 16, 3, (8,), filter="spline"), torch.randn(60, 81, 16)
     compiled = torch.compile(model, fullgraph=True)

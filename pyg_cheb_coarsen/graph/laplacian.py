@@ -186,6 +186,8 @@ def prepare_laplacian(
     reverse: bool = False,
 ) -> SparseMatrix:
     """Lᵀ, or L if ``reverse``, for filtering ``x``. ``rescale`` moves its spectrum to [-1, 1]."""
+    if torch.jit.is_tracing():
+        raise RuntimeError("torch.jit.trace is not supported. Use torch.compile or torch.export.")
     _check_device(adjacency, x)
     num_nodes, lambda_max = x.size(-2), _as_tensor(lambda_max, x)
     if lambda_max is None or lambda_max.numel() == 1:

@@ -290,6 +290,23 @@ assert not {"numba", "gensim", "matplotlib", "sklearn"} & (set(sys.modules) - be
     assert result.stdout + result.stderr == ""
 
 
+def test_a_later_process_runs_the_cached_kernels():
+    code = """
+import torch
+from numba.core import event
+from torch_geometric.nn import ChebConv
+from pyg_cheb_coarsen import FastChebConv
+fast, stock = FastChebConv(2, 4, 3), ChebConv(2, 4, 3)
+fast.load_state_dict(stock.state_dict())
+inputs = torch.randn(3, 2), torch.tensor([[0, 1, 2], [1, 2, 0]])
+with event.install_recorder("numba:compile") as compiles:
+    torch.testing.assert_close(fast(*inputs), stock(*inputs))
+print(len(compiles.buffer))
+"""
+    run_python("-c", code)
+    assert run_python("-c", code).stdout.strip() == "0"
+
+
 def test_kernels_run_with_nowhere_to_cache_them():
     code = """
 from numba.core.caching import CacheImpl

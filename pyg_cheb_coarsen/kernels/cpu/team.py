@@ -6,6 +6,7 @@ A second thread pool would compete with torch's, which spins after each operatio
 
 import contextlib
 import ctypes
+import functools
 import os
 from collections.abc import Callable, Iterator
 from types import FunctionType
@@ -86,13 +87,13 @@ def _denormals_flushed(builder: Any) -> Iterator[None]:
     access("ldmxcsr", saved)
 
 
-def _define_thread_main(context: Any, module: Any, body: Any, arg_types: Any, job_type: Any) -> Any:
-    """The C function that each thread runs: it unpacks the job and calls ``body``."""
+def _define_thread_main(context: Any, module: Any, arg_types: Any, job_type: Any) -> Any:
+    """The C function that each thread runs: it unpacks the job and calls the job's body."""
     signature = ir.FunctionType(ir.VoidType(), [job_type.as_pointer()])
     main = ir.Function(module, signature, module.get_unique_name("thread_main"))
     main.linkage = "internal"
     builder = ir.IRBuilder(main.append_basic_block())
-    openmp, threads, args = cgutils.unpack_tuple(builder, builder.load(main.args[0]), 3)
+    body, openmp, threads, args = cgutils.unpack_tuple(builder, builder.load(main.args[0]), 4)
     _, get_rank, get_size, barrier = cgutils.unpack_tuple(builder, openmp)
     rank, size = (cgutils.alloca_once_value(builder, _INT(alone)) for alone in (0, 1))
     with builder.if_then(builder.icmp_signed(">", threads, threads.type(1))):
@@ -101,22 +102,20 @@ def _define_thread_main(context: Any, module: Any, body: Any, arg_types: Any, jo
     place = [builder.sext(builder.load(slot), cgutils.intp_t) for slot in (rank, size)]
     worker = cgutils.pack_array(builder, [*place, barrier])
 
-    compiled = body.overloads[(_WORKER, *arg_types)]
-    context.add_linking_libs([compiled.library])
+    body_types = types.void, (_WORKER, *arg_types)
+    body = builder.inttoptr(body, context.call_conv.get_function_type(*body_types).as_pointer())
     values = [worker, *cgutils.unpack_tuple(builder, args, len(arg_types))]
     with _denormals_flushed(builder):
-        context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
+        context.call_conv.call_function(builder, body, *body_types, values)
     builder.ret_void()
     return main
 
 
 @intrinsic
 def _fork(_: Any, body: Any, openmp: Any, threads: Any, args: Any) -> Any:
-    body.dispatcher.compile((_WORKER, *args))
-
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        job = cgutils.make_anonymous_struct(builder, values[1:])
-        main = _define_thread_main(context, builder.module, body.dispatcher, args, job.type)
+        job = cgutils.make_anonymous_struct(builder, values)
+        main = _define_thread_main(context, builder.module, args, job.type)
         job, count = cgutils.alloca_once_value(builder, job), builder.trunc(values[2], _INT)
         with builder.if_else(builder.icmp_signed(">", count, _INT(1))) as (team, alone):
             with team:
@@ -148,11 +147,8 @@ def share(worker: Worker, total: int) -> tuple[int, int]:
     return total * worker.rank // worker.team_size, total * (worker.rank + 1) // worker.team_size
 
 
-_BODY: Any = None  # Each kernel's copy of `_launch` sees its own body here.
-
-
-def _launch(openmp: Any, threads: int, args: Any) -> None:
-    _fork(_BODY, openmp, threads, args)
+def _launch(body: int, openmp: Any, threads: int, args: Any) -> None:
+    _fork(body, openmp, threads, args)
 
 
 def _any_strides(value: Any) -> Any:
@@ -167,19 +163,25 @@ def parallel(body: Callable[..., None]) -> Callable[..., None]:
     The first argument is an array, and its dtype must determine the types of all the others.
     Arrays of one axis must be contiguous.
     """
-    # A closure would be simpler, but numba cannot cache one that holds a compiled function.
-    launch = FunctionType(_launch.__code__, {**globals(), "_BODY": helper(body)})
-    launch.__qualname__ = body.__name__
+    # With a copy of its own, processes that compile different kernels never write one cache file.
+    launch = FunctionType(_launch.__code__, globals())
+    launch.__qualname__ = f"launch_{body.__name__}"
     launcher = kernel(launch, _nrt=False)
+    callee = kernel(body, _nrt=False, no_cpython_wrapper=True)
     entry_points: dict[np.dtype, Any] = {}
+
+    def prepare(arg_types: list[Any]) -> Any:
+        # The body is called by its address. Linked into the launcher, it would be compiled twice.
+        compiled = callee.get_compile_result(types.void(_WORKER, *arg_types))
+        address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        signature = types.uintp, numba.typeof(_OPENMP), types.intp, types.Tuple(arg_types)
+        return functools.partial(launcher.compile(signature), address, _OPENMP)
 
     def run(threads: int, *args: Any) -> None:
         dtype = args[0].dtype
         if dtype not in entry_points:
-            arg_types = types.Tuple([_any_strides(arg) for arg in args])
-            signature = numba.typeof(_OPENMP), types.intp, arg_types
             with collector_paused():
-                entry_points[dtype] = launcher.compile(signature)
-        entry_points[dtype](_OPENMP, threads, args)
+                entry_points[dtype] = prepare([_any_strides(arg) for arg in args])
+        entry_points[dtype](threads, args)
 
     return run

@@ -65,16 +65,25 @@ def register_addresses(
     return [builder.gep(start, [_INT(i)]) for i in range(vector.registers)]
 
 
-def _access_last_register(
+def _addresses_within(builder: Any, vector: Vector, addresses: list[Any], count: Any) -> list[Any]:
+    """The last of several registers moves back to end with the row, which spares it a mask."""
+    *leading, last = addresses
+    excess = builder.sub(count, count.type(vector.registers * vector.lanes))
+    shift = builder.select(builder.icmp_signed("<", excess, count.type(0)), excess, count.type(0))
+    items = builder.bitcast(last, vector.register.element.as_pointer())
+    return [*leading, builder.bitcast(builder.gep(items, [shift]), last.type)]
+
+
+def _access_register(
     builder: Any, vector: Vector, count: Any, whole: Callable[[], Any], part: Callable[[Any], Any]
 ) -> None:
     """Emit ``whole()``, and the slower ``part(lanes)`` for a row that ends inside the register."""
-    left = builder.sub(count, count.type((vector.registers - 1) * vector.lanes))
-    with builder.if_else(builder.icmp_signed(">=", left, left.type(vector.lanes))) as (fits, ends):
+    is_whole = builder.icmp_signed(">=", count, count.type(vector.lanes))
+    with builder.if_else(is_whole) as (fits, ends):
         with fits:
             whole()
         with ends:
-            part(builder.trunc(left, _INT))
+            part(builder.trunc(count, _INT))
 
 
 def _mask(builder: Any, vector: Vector, count: Any) -> Any:
@@ -87,9 +96,9 @@ def _load_first(builder: Any, vector: Vector, address: Any, count: Any) -> Any:
     return _call(builder, "masked.load", vector, vector.register, *operands)
 
 
-def _load_last_register(builder: Any, vector: Vector, address: Any, count: Any) -> Any:
+def _load_register(builder: Any, vector: Vector, address: Any, count: Any) -> Any:
     slot = cgutils.alloca_once(builder, vector.register)
-    _access_last_register(
+    _access_register(
         builder,
         vector,
         count,
@@ -114,6 +123,16 @@ def _store_first(builder: Any, vector: Vector, register: Any, address: Any, coun
             builder.store(low, address, align=vector.itemsize)
         register = builder.select(is_stored, high, low)
         address = builder.gep(address, [builder.zext(is_stored, _INT)])
+
+
+def _store_register(builder: Any, vector: Vector, register: Any, address: Any, count: Any) -> None:
+    _access_register(
+        builder,
+        vector,
+        count,
+        lambda: builder.store(register, address, align=vector.itemsize),
+        lambda left: _store_first(builder, vector, register, address, left),
+    )
 
 
 def _lanewise(vector: Vector, operation: Callable[..., Any], *operands: Any) -> Any:
@@ -158,13 +177,17 @@ def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> A
     """``matrix[row, column:column + count]``, whose items are adjacent.
 
     ``count`` must reach into the last register. What exceeds the vector's length is ignored.
+    A single register is filled up with zeros. Of several, the last overlaps the one before it.
     """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        *leading, last = register_addresses(context, builder, like, matrix, *args[1:4])
-        tail = _load_last_register(builder, like, last, args[4])
-        registers = [builder.load(address, align=like.itemsize) for address in leading]
-        return cgutils.pack_array(builder, [*registers, tail])
+        addresses = register_addresses(context, builder, like, matrix, *args[1:4])
+        if like.registers == 1:
+            return cgutils.pack_array(builder, [_load_register(builder, like, *addresses, args[4])])
+        addresses = _addresses_within(builder, like, addresses, args[4])
+        return cgutils.pack_array(
+            builder, [builder.load(a, align=like.itemsize) for a in addresses]
+        )
 
     return like(like, matrix, types.intp, types.intp, types.intp), codegen
 
@@ -180,7 +203,7 @@ def load_rows(_: Any, like: Any, matrix: Any, column: Any, count: Any) -> Any:
         for index in map(rows.type, range(like.registers)):
             row = builder.select(builder.icmp_signed("<", index, last), index, last)
             address = register_addresses(context, builder, single, matrix, args[1], row, args[2])[0]
-            registers.append(_load_last_register(builder, single, address, args[3]))
+            registers.append(_load_register(builder, single, address, args[3]))
         return cgutils.pack_array(builder, registers)
 
     return like(like, matrix, types.intp, types.intp), codegen
@@ -214,17 +237,14 @@ def store(_: Any, vector: Any, matrix: Any, row: Any, column: Any, count: Any) -
     """The reverse of :func:`load`."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        *leading, last = register_addresses(context, builder, vector, matrix, *args[1:4])
-        for index, address in enumerate(leading):
-            builder.store(builder.extract_value(args[0], index), address, align=vector.itemsize)
-        tail = builder.extract_value(args[0], len(leading))
-        _access_last_register(
-            builder,
-            vector,
-            args[4],
-            lambda: builder.store(tail, last, align=vector.itemsize),
-            lambda left: _store_first(builder, vector, tail, last, left),
-        )
+        addresses = register_addresses(context, builder, vector, matrix, *args[1:4])
+        registers = cgutils.unpack_tuple(builder, args[0], vector.registers)
+        if vector.registers == 1:
+            _store_register(builder, vector, *registers, *addresses, args[4])
+            return
+        addresses = _addresses_within(builder, vector, addresses, args[4])
+        for register, address in zip(registers, addresses, strict=True):
+            builder.store(register, address, align=vector.itemsize)
 
     return types.void(vector, matrix, types.intp, types.intp, types.intp), codegen
 

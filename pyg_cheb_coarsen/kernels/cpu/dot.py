@@ -10,7 +10,7 @@ import numpy as np
 
 from .buffers import Array
 from .fetch import prefetch
-from .jit import helper
+from .jit import helper, inlined
 from .matmul import TILE_REGISTERS, TILE_ROWS, next_five
 from .memory import address
 from .simd import (
@@ -35,11 +35,29 @@ def _add_to(out: Array, row: int, column: int, sums: Any) -> None:
     store(fma(1, load(totals, out, row, column, count), totals), out, row, column, count)
 
 
+@inlined
+def _add_columns(
+    sums: Any, x: Array, rows: Any, height: int, weight: Array, column: int, count: int
+) -> Any:
+    """Add one register's worth of columns to the sums of a tile, which has ``height`` rows."""
+    sum0, sum1, sum2, sum3, sum4, sum5 = sums
+    register, weights = zeros(x, REGISTER_BYTES), load_rows(sum0, weight, column, count)
+    if height > 2:
+        sum2 = fma(load(register, x, rows[2], column, count), weights, sum2)
+        sum3 = fma(load(register, x, rows[3], column, count), weights, sum3)
+        sum4 = fma(load(register, x, rows[4], column, count), weights, sum4)
+        sum5 = fma(load(register, x, rows[5], column, count), weights, sum5)
+    sum0 = fma(load(register, x, rows[0], column, count), weights, sum0)
+    sum1 = fma(load(register, x, rows[1], column, count), weights, sum1)
+    return sum0, sum1, sum2, sum3, sum4, sum5
+
+
 @helper
 def add_dot_products(out: Array, x: Array, weight: Array) -> None:
     """``out += x @ weight.T``. ``x`` is in cache, and ``weight`` passes by once."""
-    zero, register = zeros(x, _TILE_BYTES), zeros(x, REGISTER_BYTES)
+    zero, lanes = zeros(x, _TILE_BYTES), length(zeros(x, REGISTER_BYTES))
     columns, last = x.shape[1], np.uintp(len(x) - 1)
+    whole = columns - columns % lanes
     for first in range(0, len(weight), _WEIGHT_ROWS):
         rows = weight[first:]
         for tile, top in enumerate(range(0, len(x), TILE_ROWS)):
@@ -48,20 +66,15 @@ def add_dot_products(out: Array, x: Array, weight: Array) -> None:
             laps, upcoming = divmod(upcoming, len(weight))
             ahead = address(weight[upcoming]) + laps * columns * x.itemsize
             height, row0 = len(x) - top, np.uintp(top)
-            row1, row2, row3, row4, row5 = next_five(row0, last)
-            sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
-            for column in range(0, columns, length(register)):
+            factors = x, (row0, *next_five(row0, last)), height, rows
+            sums = zero, zero, zero, zero, zero, zero
+            for column in range(0, whole, lanes):
                 keep_rolled()
                 prefetch(ahead + column * x.itemsize)
-                count = columns - column
-                weights = load_rows(zero, rows, column, count)
-                if height > 2:
-                    sum2 = fma(load(register, x, row2, column, count), weights, sum2)
-                    sum3 = fma(load(register, x, row3, column, count), weights, sum3)
-                    sum4 = fma(load(register, x, row4, column, count), weights, sum4)
-                    sum5 = fma(load(register, x, row5, column, count), weights, sum5)
-                sum0 = fma(load(register, x, row0, column, count), weights, sum0)
-                sum1 = fma(load(register, x, row1, column, count), weights, sum1)
+                sums = _add_columns(sums, *factors, column, lanes)
+            if whole < columns:  # Apart, so that the loop tests for no mask.
+                sums = _add_columns(sums, *factors, whole, columns - whole)
+            sum0, sum1, sum2, sum3, sum4, sum5 = sums
             _add_to(out, top, first, sum0)
             if height > 1:
                 _add_to(out, top + 1, first, sum1)

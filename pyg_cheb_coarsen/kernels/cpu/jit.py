@@ -38,10 +38,15 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels call.
 
     It cannot allocate. In return, slicing an array costs no atomic reference count.
     """
-    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options |= {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", **options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A :func:`helper` whose vectors must stay in its caller's registers."""
+    return helper(function, forceinline=True)

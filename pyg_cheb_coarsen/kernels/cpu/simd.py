@@ -183,11 +183,11 @@ def load(_: Any, like: Any, matrix: Any, row: Any, column: Any, count: Any) -> A
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         addresses = register_addresses(context, builder, like, matrix, *args[1:4])
         if like.registers == 1:
-            return cgutils.pack_array(builder, [_load_register(builder, like, *addresses, args[4])])
-        addresses = _addresses_within(builder, like, addresses, args[4])
-        return cgutils.pack_array(
-            builder, [builder.load(a, align=like.itemsize) for a in addresses]
-        )
+            registers = [_load_register(builder, like, addresses[0], args[4])]
+        else:
+            addresses = _addresses_within(builder, like, addresses, args[4])
+            registers = [builder.load(address, align=like.itemsize) for address in addresses]
+        return cgutils.pack_array(builder, registers)
 
     return like(like, matrix, types.intp, types.intp, types.intp), codegen
 
@@ -240,7 +240,7 @@ def store(_: Any, vector: Any, matrix: Any, row: Any, column: Any, count: Any) -
         addresses = register_addresses(context, builder, vector, matrix, *args[1:4])
         registers = cgutils.unpack_tuple(builder, args[0], vector.registers)
         if vector.registers == 1:
-            _store_register(builder, vector, *registers, *addresses, args[4])
+            _store_register(builder, vector, registers[0], addresses[0], args[4])
             return
         addresses = _addresses_within(builder, vector, addresses, args[4])
         for register, address in zip(registers, addresses, strict=True):

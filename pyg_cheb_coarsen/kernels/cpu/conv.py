@@ -77,21 +77,24 @@ class Pass:
     def correlate(self, basis: Iterator[Wave], wide: Array) -> tuple[Array, Array]:
         """The threads' shares of each ``basis[k].T @ wide``, and the sum of ``wide``'s rows."""
         if is_worth_compressing(wide, self.layout):
-            return self.correlate_sparse(basis, wide)
+            return self.correlate_sparse(basis, wide, summed=wide)
         return self.mix_basis(basis, partner=wide, summed=wide)[1:]
 
-    def correlate_sparse(self, basis: Iterator[Wave], wide: Array) -> tuple[Array, Array]:
+    def correlate_sparse(
+        self, basis: Iterator[Wave], wide: Array, summed: Array
+    ) -> tuple[Array, Array]:
         mixer = SparseMixer(wide, self.layout, self.threads)
+        sums = allocate_sums(self.threads, summed.shape[2], self.dtype)
         for wave in basis:
-            mixer(wave.by_sample, wide[wave.part])
-        return mixer.totals()
+            mixer(wave.by_sample, wide[wave.part], summed[wave.part], sums)
+        return mixer.shares(), total_of(sums, summed.shape[2])
 
     def sum_mixed(self, wide: Array, weight: Array, bias: Array | None = None) -> None:
         """Fill the narrow side with ``Σ T_k (wide @ weight[k]) + bias``."""
         if is_worth_compressing(wide, self.layout):
             sparse_mixer = SparseMixer(wide, self.layout, self.threads, weight)
             for wave in self.waves.summed():
-                sparse_mixer(wave.by_sample, wide[wave.part])
+                sparse_mixer(wave.by_sample, wide[wave.part], summed=wide[:0], sums=wide[0, :0])
             if bias is not None:
                 self.narrow += bias
             return
@@ -138,8 +141,8 @@ def backward(
         # One basis, that of the output's gradient, gives them all.
         trip = Pass(grad, orders, in_channels, transpose, chebyshev)
         if not need_x and is_worth_compressing(x, trip.layout):
-            bias_grad = grad.sum((0, 1), np.float64).astype(grad.dtype)
-            return None, add_up(trip.correlate_sparse(trip.waves.expanded(), x)[0]), bias_grad
+            shares, bias_grad = trip.correlate_sparse(trip.waves.expanded(), x, summed=grad)
+            return None, add_up(shares), bias_grad
         x_grad, shares, bias_grad = trip.mix_basis(
             trip.waves.expanded(),
             weight=weight if need_x else None,

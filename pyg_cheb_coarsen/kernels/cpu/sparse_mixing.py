@@ -8,11 +8,12 @@ one, it makes no NaN of a zero times an infinity or a NaN.
 import numpy as np
 
 from .buffers import CACHE_LINE, Array, scratch, zeroed
-from .jit import helper
+from .fetch import prefetch_vector
+from .jit import helper, inlined
 from .memory import copy, transpose
 from .mixing import block_at, block_nodes, share_planes
 from .planes import Layout
-from .row_sums import add_rows, allocate_sums, total_of
+from .row_sums import add_rows
 from .simd import (
     REGISTER_BYTES,
     fma,
@@ -36,6 +37,8 @@ _MIN_CHANNELS = 16
 _MIN_WORK = 1 << 26  # In multiply-adds.
 _SAMPLED_ITEMS = 8192
 _MIN_SAMPLED_ROWS = 16
+_ITEMS_AHEAD = 1024
+_WORD = 64  # Flags that are gathered at once: more leave fewer branches to mispredict.
 
 
 def is_worth_compressing(signals: Array, layout: Layout) -> bool:
@@ -50,17 +53,28 @@ def is_worth_compressing(signals: Array, layout: Layout) -> bool:
     return density < _MAX_DENSITY and _LISTING_COST + _SPARSE_COST * density * depth < depth
 
 
+@inlined
+def _nonzero_flags(dense: Array, row: int, start: int, count: int) -> np.uint64:
+    """A bit for each of the ``count`` items from ``dense[row, start]`` on."""
+    zero, flags = zeros(dense, REGISTER_BYTES), np.uint64(0)
+    for first in range(0, count, length(zero)):
+        prefetch_vector(zero, dense, row, start + first + _ITEMS_AHEAD)
+        lanes = nonzero_lanes(load(zero, dense, row, start + first, count - first))
+        flags |= lanes << np.uint64(first)
+    return flags
+
+
 @helper
 def _compress(matrix: Matrix, dense: Array) -> None:
     pointers, columns, values, _ = matrix
-    zero, width, one = zeros(dense, REGISTER_BYTES), dense.shape[1], np.uint64(1)
+    width, one = dense.shape[1], np.uint64(1)
     count = pointers[0] = np.uint64(0)
     for row in range(len(dense)):
-        for start in range(0, width, 64):  # A whole word of flags: fewer branches to mispredict.
-            flags = np.uint64(0)
-            for first in range(start, min(start + 64, width), length(zero)):
-                lanes = nonzero_lanes(load(zero, dense, row, first, width - first))
-                flags |= lanes << np.uint64(first - start)
+        for start in range(0, width, _WORD):
+            if width - start >= _WORD:  # Apart, so that this loop is unrolled and has no mask.
+                flags = _nonzero_flags(dense, row, start, _WORD)
+            else:
+                flags = _nonzero_flags(dense, row, start, width - start)
             while flags:
                 column = np.uint64(start) + lowest_bit(flags)
                 columns[count], values[count] = column, dense[row, column]
@@ -114,8 +128,9 @@ def _mix_sparse(
     worker: Worker,
     by_sample: Array,
     signals: Array,
-    weights: Array,
+    summed: Array,
     sums: Array,
+    weights: Array,
     blocks: Array,
     flipped: Array,
     workspace: tuple[Array, Array, Array],
@@ -132,11 +147,11 @@ def _mix_sparse(
     place, last = share_planes(worker, by_sample)
     while place < last:
         part, members, span = block_at(by_sample, place, last, blocks.shape[2], len(signals))
+        for rows in summed[members, span]:
+            add_rows(sums, rank, rows)
         block = blocks[rank, :, : part.shape[2]]
         for sample, rows in enumerate(signals[members, span]):
             terms = part[:, sample : sample + 1]
-            if collecting:
-                add_rows(sums, rank, rows)
             if is_flipping:
                 transpose(flipped[rank], rows)
             _compress(matrix, flipped[rank, :, : len(rows)] if is_flipping else rows)
@@ -168,17 +183,19 @@ class SparseMixer:
         self.by_order = used.swapaxes(1, 2)
         if weight is not None:
             arrange(self.by_order[0], weight)
-        self.sums = allocate_sums(threads, channels, dtype)
         self.blocks = scratch((threads, 1, nodes, width), dtype)
         self.flipped = scratch((threads, channels if self.collecting else 1, nodes), dtype)
         entries = threads * (nodes + 1) * (channels + 1)
         self.workspace = tuple(np.empty(entries, kind) for kind in (np.uint32, np.uint32, dtype))
 
-    def __call__(self, by_sample: Array, signals: Array) -> None:
-        """Set ``planes = signals @ weight``, or add to :meth:`totals`."""
-        memory = self.weights, self.sums, self.blocks, self.flipped, self.workspace
-        _mix_sparse(self.threads, by_sample, signals, *memory, self.collecting)
+    def __call__(self, by_sample: Array, signals: Array, summed: Array, sums: Array) -> None:
+        """Set ``planes = signals @ weight``, or add to :meth:`shares`.
 
-    def totals(self) -> tuple[Array, Array]:
-        """The threads' shares of each ``plane.T @ signals``, and the sum of the signals' rows."""
-        return self.by_order.swapaxes(2, 3), total_of(self.sums, self.weights.shape[1])
+        The rows of ``summed`` are added to each thread's ``sums`` on the way.
+        """
+        memory = self.weights, self.blocks, self.flipped, self.workspace
+        _mix_sparse(self.threads, by_sample, signals, summed, sums, *memory, self.collecting)
+
+    def shares(self) -> Array:
+        """The threads' shares of each ``plane.T @ signals``."""
+        return self.by_order.swapaxes(2, 3)

@@ -16,6 +16,11 @@ def _copy_with(like: Any, target: Array, source: Array) -> None:
     last = source.shape[2] - count
     for index in range(len(source)):
         to, of = target[index], source[index]
+        if not last:  # Rows of one vector get a loop with nothing else in it.
+            for row in range(len(of)):
+                keep_rolled()
+                store(load(like, of, row, 0, count), to, row, 0, count)
+            continue
         for row in range(len(of)):
             for column in range(0, last, count):
                 keep_rolled()

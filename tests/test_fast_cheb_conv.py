@@ -214,7 +214,8 @@ def test_gradients_that_are_mostly_zeros(
 
 @pytest.mark.parametrize("dtype", [torch.float, torch.double])
 @pytest.mark.parametrize(
-    ("batch", "nodes", "words", "K"), [(1, 1101, 1433, 3), (29, 403, 131, 3), (3, 501, 701, 5)]
+    ("batch", "nodes", "words", "K"),
+    [(1, 1101, 1433, 3), (29, 403, 131, 3), (3, 501, 701, 5), (1, 3001, 704, 2)],
 )
 def test_inputs_that_are_mostly_zeros(batch, nodes, words, K, dtype, directions):
     x = torch.randn(batch, nodes, words, dtype=dtype) * (torch.rand(batch, nodes, words) < 0.03)

@@ -31,8 +31,8 @@ from .weights import arrange
 
 _MAX_DENSITY = 0.3
 # In the time of one multiply-add of the dense product:
-_LISTING_COST = 32
-_SPARSE_COST = 2.5
+_ITEM_COST, _ROW_COST, _ENTRY_COST = 12, 512, 110  # Of finding the entries that are not zero.
+_SPARSE_COST = 1.5
 _MIN_CHANNELS = 16
 _MIN_WORK = 1 << 26  # In multiply-adds.
 _SAMPLED_ITEMS = 8192
@@ -44,13 +44,14 @@ _WORD = 64  # Flags that are gathered at once: more leave fewer branches to misp
 def is_worth_compressing(signals: Array, layout: Layout) -> bool:
     """A guess from a sample of rows. A wrong one only costs time."""
     depth, channels = layout.orders * layout.channels, signals.shape[2]
-    if depth <= _LISTING_COST or channels < _MIN_CHANNELS or depth * signals.size < _MIN_WORK:
+    saving = depth - _ITEM_COST - _ROW_COST / channels  # For each item, if all were zeros.
+    if saving <= 0 or channels < _MIN_CHANNELS or depth * signals.size < _MIN_WORK:
         return False
     rows = signals.reshape(-1, channels)
     sampled_rows = max(_SAMPLED_ITEMS // channels, _MIN_SAMPLED_ROWS)
     sample = rows[:: (len(rows) // sampled_rows) | 1]  # Odd, to meet each place in a pool.
     density = np.count_nonzero(sample != 0) / sample.size
-    return density < _MAX_DENSITY and _LISTING_COST + _SPARSE_COST * density * depth < depth
+    return density < _MAX_DENSITY and density * (_ENTRY_COST + _SPARSE_COST * depth) < saving
 
 
 @inlined

@@ -61,6 +61,41 @@ def test_random_shapes_and_teams(seed, dtype, threads):
     assert_equal_layers(layers, x, edge_index, weight, tolerance=tolerance)
 
 
+@pytest.mark.parametrize("dtype", [torch.float, torch.double])
+@pytest.mark.parametrize("seed", range(24))
+def test_learned_edges_of_random_shapes(seed, dtype, threads):
+    rng = np.random.default_rng(100 + seed)
+    threads(1 + seed % 3)
+    nodes, batch, ins, outs = (int(np.exp(rng.uniform(0.7, top))) for top in (6, 4.5, 4, 4))
+    edge_index, weight = random_edges(nodes, 4 * nodes)
+    ring = torch.stack([torch.arange(nodes), torch.arange(nodes).roll(1)])  # No degree is 0.
+    edge_index = torch.cat([edge_index, ring], dim=1)
+    weight = torch.cat([weight, torch.ones(nodes)]).to(dtype).requires_grad_()
+    x = torch.randn(batch, nodes, ins - 1, dtype=dtype, requires_grad=seed % 4 > 0)
+    layers = pair(ins - 1, outs - 1, int(rng.integers(2, 8)), "rw", seed % 5 > 0, dtype=dtype)
+    largest = torch.tensor(2.5, dtype=dtype, requires_grad=True)
+    tolerance = 1e-3 if dtype == torch.float else 1e-9
+    assert_equal_layers(layers, x, edge_index, weight, None, largest, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("channels", [(5, 6), (6, 5)])
+@pytest.mark.parametrize(("batch", "nodes"), [(1, 60_000), (23, 3000)])
+def test_learned_edges_where_the_planes_come_in_parts(batch, nodes, channels, threads):
+    threads(2)
+    edge_index = path(nodes).edge_index
+    weight = (torch.rand(edge_index.size(1), dtype=torch.double) + 0.1).requires_grad_()
+    x = torch.randn(batch, nodes, channels[0], dtype=torch.double, requires_grad=True)
+    assert_equal_layers(pair(*channels, 4), x, edge_index, weight)
+
+
+def test_learned_edges_with_inputs_that_are_mostly_zeros(directions):
+    x = torch.randn(1101, 1433).double() * (torch.rand(1101, 1433) < 0.03)
+    edge_index = path(1101).edge_index
+    weight = (torch.rand(edge_index.size(1), dtype=torch.double) + 0.1).requires_grad_()
+    assert_equal_layers(pair(1433, 17, 3), x, edge_index, weight)
+    assert directions == {True, False}
+
+
 def test_a_graph_too_large_for_the_cache():
     edge_index, weight = random_edges(20_000, 30_000)
     x = torch.randn(20_000, 33, dtype=torch.double, requires_grad=True)

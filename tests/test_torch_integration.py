@@ -42,7 +42,10 @@ def directed_matrix(nodes):
 def test_opcheck():
     library, matrix, real = torch.ops.pyg_cheb_coarsen, directed_matrix(8), torch.rand(8) > 0.3
     x, kept = leaf(3, 8, 2), basis_shape(leaf(3, 8, 2), 4)
+    learned = matrix._replace(values=matrix.values.clone().requires_grad_())
     for operator, *arguments in (
+        (library.conv, x, leaf(4, 5, 2), leaf(5), *learned, True, [0]),
+        (library.conv, leaf(3, 8, 5).detach(), leaf(4, 2, 5), None, *learned, False, [0]),
         (library.conv, x, leaf(4, 5, 2), leaf(5), *matrix, True, kept),
         (library.conv, leaf(3, 8, 5), leaf(4, 2, 5), None, *matrix, False, [0]),
         (library.readout, x, leaf(4, 3, 2), leaf(3), leaf(2, 24), *matrix, True, kept),
@@ -57,6 +60,21 @@ def test_opcheck():
         (library.csr_pattern, path(5).edge_index, 5),
     ):
         assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("orders", [1, 4])
+@pytest.mark.parametrize("chebyshev", [True, False])
+@pytest.mark.parametrize("channels", [(3, 9), (9, 3)])
+def test_the_gradient_of_the_matrix_equals_the_portable_one(channels, chebyshev, orders):
+    matrix = directed_matrix(8200)  # So large that its rows are stored by length.
+    matrix = matrix._replace(values=matrix.values.clone().requires_grad_())
+    x, filters, bias = leaf(4, 8200, channels[0]), leaf(orders, *channels[::-1]), leaf(channels[1])
+    weight = leaf(2, 8200 * channels[1])
+    both = [
+        kernels.readout(x.detach(), filters, bias, weight, matrix, chebyshev)
+        for kernels in (ops, portable)
+    ]
+    assert_same_function(*both, [filters, bias, matrix.values])
 
 
 @pytest.mark.parametrize("chebyshev", [True, False])
@@ -170,6 +188,13 @@ def test_tracing_is_refused_and_export_serves_instead():
     exported = torch.export.export(conv, (torch.randn(6, 2), edge_index)).module()
     other = torch.randn(6, 2), torch.randint(6, edge_index.shape)
     torch.testing.assert_close(exported(*other), conv(*other))
+
+
+def test_compile_takes_learned_edges():
+    conv, edge_index, x = FastChebConv(3, 2, 3).double(), path(9).edge_index, leaf(2, 9, 3)
+    weight = (torch.rand(16).double() + 0.5).requires_grad_()
+    both = [layer(x, edge_index, weight) for layer in (torch.compile(conv, fullgraph=True), conv)]
+    assert_same_function(*both, [x, weight, *conv.parameters()])
 
 
 def test_compile_takes_a_spectral_model():

@@ -14,6 +14,7 @@ from ..graph.adjacency import Adjacency
 from ..graph.fourier import polynomial_spectrum
 from ..graph.memo import Memo
 from ..kernels import ops
+from ..kernels.ops.bridge import needs_grad
 from ..kernels.ops.conv import fits_kernel
 from ..kernels.transformed import is_transformed
 from .graph_fourier import apply_response
@@ -53,7 +54,7 @@ def filter_by_frequency(
     if len(conv.lins) == 1 or not _is_quicker(conv, x, adjacency.num_edges):
         return None
     weight, matrix = conv.stacked_weight(), conv.laplacian(x, adjacency)
-    if not fits_kernel(x, weight, conv.bias, matrix):
+    if not fits_kernel(x, weight, conv.bias, matrix) or needs_grad(matrix.values):
         return None
     memo = _spectra.setdefault(conv, Memo())
     if (spectrum := polynomial_spectrum(memo, matrix, len(weight), conv.chebyshev)) is None:

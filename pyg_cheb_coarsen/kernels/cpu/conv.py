@@ -89,11 +89,16 @@ class Pass:
             mixer(wave.by_sample, wide[wave.part], summed[wave.part], sums)
         return mixer.shares(), total_of(sums, summed.shape[2])
 
-    def sum_mixed(self, wide: Array, weight: Array, bias: Array | None = None) -> None:
-        """Fill the narrow side with ``Σ T_k (wide @ weight[k]) + bias``."""
+    def sum_mixed(
+        self, wide: Array, weight: Array, bias: Array | None = None, kept: Array | None = None
+    ) -> None:
+        """Fill the narrow side with ``Σ T_k (wide @ weight[k]) + bias``.
+
+        The planes ``kept`` are left with each step of Clenshaw's sum.
+        """
         if is_worth_compressing(wide, self.layout):
             sparse_mixer = SparseMixer(wide, self.layout, self.threads, weight)
-            for wave in self.waves.summed():
+            for wave in self.waves.summed(kept):
                 sparse_mixer(wave.by_sample, wide[wave.part], summed=wide[:0], sums=wide[0, :0])
             if bias is not None:
                 self.narrow += bias
@@ -105,7 +110,7 @@ class Pass:
         if bias is not None:
             flat_bias[0, :channels] = bias  # T_0 passes it on as it is.
         mixer = self._mixer()
-        for wave in self.waves.summed():
+        for wave in self.waves.summed(kept):
             mixer.spread(wave, wide[wave.part], flat_weight, flat_bias)
 
 
@@ -124,6 +129,20 @@ def forward(
     return out, None
 
 
+def backward_by_basis(
+    trip: Pass, x: Array, weight: Array, need_x: bool, need_weight: bool, kept: Array | None = None
+) -> tuple[Array | None, Array | None, Array | None]:
+    """:func:`backward` from one basis: that of the output's gradient, which ``trip`` goes over."""
+    basis, grad = trip.waves.expanded(kept), trip.narrow
+    if not need_x and is_worth_compressing(x, trip.layout):
+        shares, bias_grad = trip.correlate_sparse(basis, x, summed=grad)
+        return None, add_up(shares), bias_grad
+    x_grad, shares, bias_grad = trip.mix_basis(
+        basis, weight=weight if need_x else None, partner=x if need_weight else None, summed=grad
+    )
+    return x_grad, add_up(shares) if need_weight else None, bias_grad
+
+
 def backward(
     grad: Array,
     x: Array,
@@ -138,18 +157,8 @@ def backward(
     """The gradient of ``x``, and those of ``weight`` and the bias."""
     orders, out_channels, in_channels = weight.shape
     if basis is None and out_channels <= in_channels:
-        # One basis, that of the output's gradient, gives them all.
         trip = Pass(grad, orders, in_channels, transpose, chebyshev)
-        if not need_x and is_worth_compressing(x, trip.layout):
-            shares, bias_grad = trip.correlate_sparse(trip.waves.expanded(), x, summed=grad)
-            return None, add_up(shares), bias_grad
-        x_grad, shares, bias_grad = trip.mix_basis(
-            trip.waves.expanded(),
-            weight=weight if need_x else None,
-            partner=x if need_weight else None,
-            summed=grad,
-        )
-        return x_grad, add_up(shares) if need_weight else None, bias_grad
+        return backward_by_basis(trip, x, weight, need_x, need_weight)
     x_grad = weight_grad = bias_grad = None
     if need_weight:
         trip = Pass(x, orders, out_channels, matrix, chebyshev)

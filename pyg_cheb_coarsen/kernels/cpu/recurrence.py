@@ -24,7 +24,7 @@ def _row_at(pointers: Array, low: int, high: int, work: int) -> int:
 
 
 @helper
-def _own_rows(
+def own_rows(
     worker: Worker, pointers: Array, top: int, stride: int, start: int, stop: int
 ) -> tuple[int, int]:
     """The worker's part of the ``stride`` rows from ``top``, cut to ``start:stop``.
@@ -50,7 +50,7 @@ def _reads_all_over(worker: Worker, matrix: Matrix, plane_bytes: int) -> bool:
     """
     pointers, neighbors, _, _ = matrix
     nodes = len(pointers) - 1
-    first, last = _own_rows(worker, pointers, np.intp(0), nodes, np.intp(0), nodes)
+    first, last = own_rows(worker, pointers, np.intp(0), nodes, np.intp(0), nodes)
     entries, foreign = np.intp(pointers[last] - pointers[first]), 0
     if plane_bytes > _MAX_READ_FIRST_BYTES or entries < _SAMPLED_ENTRIES:
         return False
@@ -131,11 +131,11 @@ def recur(
                     for line in range(0, plane_bytes if is_read_first else 0, CACHE_LINE):
                         touch(address(step.source) + line)
                     for top in tops:
-                        first, last = _own_rows(worker, matrix[0], top, sweeps.stride, start, stop)
+                        first, last = own_rows(worker, matrix[0], top, sweeps.stride, start, stop)
                         take_step(matrix, step, first, last)
                 if done == (0 if expand else orders - 1):
                     if done:  # Another thread may have had some of these rows.
                         wait_for_team(worker)
                     for top in tops:
-                        first, last = _own_rows(worker, matrix[0], top, sweeps.stride, start, stop)
+                        first, last = own_rows(worker, matrix[0], top, sweeps.stride, start, stop)
                         _move_signals(plane[0], by_sample[group, 0], members, first, last, expand)

@@ -30,9 +30,9 @@ class Waves:
         """Waves filled with the ``T_k narrow``, in ``kept`` or else in reused memory."""
         return self._along_recurrence(kept, expand=True)
 
-    def summed(self) -> Iterator[Wave]:
+    def summed(self, kept: Array | None = None) -> Iterator[Wave]:
         """Waves for the caller to fill. Past the last, ``narrow`` is ``Σ T_k planes[k]``."""
-        return self._along_recurrence(None, expand=False)
+        return self._along_recurrence(kept, expand=False)
 
     def _allocate(self, sweeps: Sweeps) -> Array:
         rows = min(live_rows(sweeps, self.layout.orders), self.layout.nodes)

@@ -1,7 +1,6 @@
 """The polynomial filter."""
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
@@ -30,7 +29,6 @@ _MAX_WIDER_BYTES = 512 << 20  # The most that is kept only to save a sparse pass
 def fits_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix) -> bool:
     return (
         is_compiled(x, weight, bias, matrix.values)
-        and not needs_grad(matrix.values)
         and x.shape[1:] == (matrix.pointers.size(1) - 1, weight.size(2))
         and (bias is None or bias.shape == (weight.size(1),))
     )
@@ -47,6 +45,8 @@ def conv(
 
 def _shape_to_keep(x: Tensor, weight: Tensor, matrix: SparseMatrix) -> list[int]:
     """The shape of the basis of ``x``, or ``[0]`` if the backward pass is better off without it."""
+    if needs_grad(matrix.values):  # That backward pass keeps both bases, part by part.
+        return [0]
     orders, out_channels, in_channels = weight.shape
     # The basis of the output's gradient serves too. It is free if x's gradient needs it, and
     # otherwise a second sparse pass.
@@ -116,6 +116,32 @@ def _(grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]
     return tuple(x.new_empty(shape) for shape in (x.shape if need_x else 0, *shapes))
 
 
+@operator("conv_learned_backward")
+def _learned_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    pointers: Tensor,
+    neighbors: Tensor,
+    values: Tensor,
+    rows: Tensor,
+    chebyshev: bool,
+    need_x: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    from ..cpu import learned_edges
+
+    arrays = as_array(grad), as_array(x), as_array(weight)
+    matrix, transpose = as_csr(pointers, neighbors, values, rows)
+    return as_tensors(x, learned_edges.backward(*arrays, matrix, transpose, chebyshev, need_x))
+
+
+@_learned_backward.register_fake
+def _(grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    _, _, values, _, _, need_x = rest
+    shapes = x.shape if need_x else 0, weight.shape, weight.size(1), values.shape
+    return tuple(x.new_empty(shape) for shape in shapes)
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     *tensors, ctx.chebyshev, kept_shape = inputs
     ctx.save_for_backward(output[1] if len(kept_shape) > 1 else None, *tensors)
@@ -124,17 +150,24 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    basis, x, weight, bias, *matrix = ctx.saved_tensors
-    need_x, need_weight, need_bias = ctx.needs_input_grad[:3]
-    grads: list[Tensor | None] = [None] * 3
-    if grad is not None and torch.is_grad_enabled():
-        twin = partial(portable.conv, matrix=SparseMatrix(*matrix), chebyshev=ctx.chebyshev)
-        grads = portable_grads(twin, (x, weight, bias), grad)
-    elif grad is not None:
+    if grad is None:
+        return (None,) * 9
+    basis, x, weight, bias, *fields = ctx.saved_tensors
+    need_x, need_weight, need_bias, _, _, need_values = ctx.needs_input_grad[:6]
+    matrix, chebyshev = SparseMatrix(*fields), ctx.chebyshev
+
+    def twin(x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
+        return portable.conv(x, weight, bias, matrix._replace(values=values), chebyshev)
+
+    if torch.is_grad_enabled():
+        *grads, values_grad = portable_grads(twin, (x, weight, bias, matrix.values), grad)
+    elif need_values:
+        *grads, values_grad = _learned_backward(grad, x, weight, *matrix, chebyshev, need_x)
+    else:
         needs = need_x, need_weight or need_bias
-        found = _backward(grad, x, weight, basis, *matrix, ctx.chebyshev, *needs)
-        grads = [g if need else None for g, need in zip(found, ctx.needs_input_grad, strict=False)]
-    return *grads, *[None] * 6
+        grads, values_grad = _backward(grad, x, weight, basis, *matrix, chebyshev, *needs), None
+    grads = [g if need else None for g, need in zip(grads, ctx.needs_input_grad, strict=False)]
+    return *grads, None, None, values_grad, None, None, None
 
 
 _forward.register_autograd(_differentiate, setup_context=_save)

@@ -41,6 +41,7 @@ def readout(
         and is_compiled(x, weight)
         and weight.shape[1:] == (x.size(1) * out_channels,)
         and not needs_grad(x)
+        and not needs_grad(matrix.values)
     ):
         return _forward(x, filters, bias, weight, *matrix, chebyshev, basis_shape(x, orders))[0]
     return dense(conv(x, filters, bias, matrix, chebyshev).relu().flatten(1), weight)

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -58,7 +58,7 @@ class Workload:
                 for a in self.inputs[0]
             ]
             out = model(*call)
-            leaves = [t for t in (call[0], *model.parameters()) if t.requires_grad]
+            leaves = [t for t in (*call, *model.parameters()) if t is not None and t.requires_grad]
             grads = torch.autograd.grad(out.square().sum(), leaves)
             results[name] = out.detach(), torch.cat([grad.flatten() for grad in grads])
             for ours, theirs in zip(results["ours"], results[name], strict=True):
@@ -130,6 +130,13 @@ def cora(root):
     return Workload(FastChebConv(1433, 16, K=3), [[data.x, data.edge_index]])
 
 
+def learned(root):
+    """A cached Laplacian would pass no gradient to the weights, so only stock can take part."""
+    graph = graphs.road(20_000)
+    graph.edge_weight.requires_grad_()
+    return replace(layer(graph, 32, 32, K=4), peers=("stock",))
+
+
 WORKLOADS = {
     "news20": news20,
     "mnist": mnist,
@@ -137,4 +144,5 @@ WORKLOADS = {
     "mesh": mesh,
     "proteins": proteins,
     "cora": cora,
+    "learned": learned,
 }

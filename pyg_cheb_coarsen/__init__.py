@@ -24,7 +24,7 @@ from .nn import (
 )
 from .transforms import GraclusCoarsen
 
-__version__ = "0.2.6"
+__version__ = "0.2.7"
 
 __all__ = [
     "ChebNet",

@@ -1,4 +1,4 @@
-"""The kernels in plain torch, for other devices and dtypes, learned edges and double backward."""
+"""The kernels in plain torch, for other devices and dtypes, and for double backward."""
 
 from collections.abc import Callable
 from typing import Any

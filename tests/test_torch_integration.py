@@ -15,12 +15,13 @@ from numba import TypingError
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 from torch.utils.data import DataLoader
+from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import ChebNet, FastChebConv
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
 from pyg_cheb_coarsen.graph.adjacency import Adjacency
 from pyg_cheb_coarsen.kernels import ops, portable
-from pyg_cheb_coarsen.kernels.cpu import buffers, dense, team
+from pyg_cheb_coarsen.kernels.cpu import buffers, dense, laplacian, team
 from pyg_cheb_coarsen.kernels.ops.bridge import basis_shape
 
 NETS = {
@@ -57,6 +58,18 @@ def test_opcheck():
         (library.swap, leaf(4, 3, 2)),
         (library.batched_product, leaf(2, 4, 3), leaf(2, 3, 5)),
         (library.max_pool, leaf(2, 8, 3), real, 2, True),
+        (
+            library.laplacian,
+            path(5).edge_index,
+            None,
+            6,
+            torch.float,
+            "sym",
+            True,
+            None,
+            None,
+            True,
+        ),
         (library.csr_pattern, path(5).edge_index, 5),
     ):
         assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}
@@ -188,6 +201,41 @@ def test_tracing_is_refused_and_export_serves_instead():
     exported = torch.export.export(conv, (torch.randn(6, 2), edge_index)).module()
     other = torch.randn(6, 2), torch.randint(6, edge_index.shape)
     torch.testing.assert_close(exported(*other), conv(*other))
+
+
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+def test_a_compiled_layer_keeps_its_laplacian_until_the_graph_changes(flow, monkeypatch):
+    builds, build = [], laplacian.laplacian_csr
+    monkeypatch.setattr(laplacian, "laplacian_csr", lambda *a: builds.append(1) or build(*a))
+    conv = FastChebConv(2, 3, 4, None, flow=flow).double()
+    stock = ChebConv(2, 3, 4, None, flow=flow).double()
+    stock.load_state_dict(conv.state_dict())
+    compiled, x = torch.compile(conv, fullgraph=True), leaf(3, 150, 2)
+    edge_index, weight = torch.randint(150, (2, 400)), torch.rand(400).double()
+    graph = edge_index, weight, torch.arange(150) // 75, torch.tensor([9.0, 11.0]).double()
+
+    def count_builds():
+        builds.clear()
+        assert_same_function(compiled(x, *graph), stock(x, *graph), [x])
+        return len(builds)
+
+    assert [count_builds(), count_builds()] == [1, 0]
+    for edited in (edge_index, weight, graph[2]):
+        edited.numpy()[..., :20] = 1
+        assert [count_builds(), count_builds()] == [1, 0]
+    edge_index[0, 0] = 150
+    with pytest.raises(ValueError, match="holds the node id 150"):
+        compiled(x, *graph)
+
+
+def test_compile_takes_graphs_of_changing_size_with_and_without_weights():
+    torch.compiler.reset()
+    conv = FastChebConv(3, 4, 3).double()
+    compiled = torch.compile(conv, fullgraph=True)
+    for nodes, edges, is_weighted in (20, 50, False), (30, 70, False), (30, 70, True):
+        x, weight = leaf(nodes, 3), torch.rand(edges).double() if is_weighted else None
+        graph = torch.randint(nodes, (2, edges)), weight
+        assert_same_function(compiled(x, *graph), conv(x, *graph), [x])
 
 
 def test_compile_takes_learned_edges():

@@ -36,10 +36,9 @@ class Adjacency:
         if self.weight is None:
             return
         shape = tuple(self.weight.shape)
-        if not isinstance(self.weight, Tensor) or shape not in (
-            (self.num_edges,),
-            (self.num_edges, 1),
-        ):
+        # torch 2.7's compiler misjudges `shape in (...)` when only one of two sizes is dynamic.
+        fits = shape[1:] in ((), (1,)) and len(shape) > 0 and shape[0] == self.num_edges
+        if not isinstance(self.weight, Tensor) or not fits:
             raise ValueError(
                 f"'{name}' must be a tensor with one value for each of the {self.num_edges} "
                 f"edges, got a {type(self.weight).__name__} of shape {list(shape)}."

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
-from ..kernels.ops.bridge import as_array
+from ..kernels.ops.bridge import as_array, copy_to_array, is_compiled
 from ..kernels.sparse import SparseMatrix, check_size, finished, sort_by_node
 from ..kernels.transformed import is_transformed
 from .adjacency import Adjacency, check_node_ids
@@ -117,6 +118,18 @@ class _Laplacian:
     batch: Tensor | None
     reverse: bool
 
+    @property
+    def numbers(self) -> tuple[Tensor | None, ...]:
+        return self.adjacency.weight, self.lambda_max, self.batch
+
+    def pattern_key(self) -> tuple[Any, ...]:
+        indices = fingerprints(self.adjacency.indices)
+        return "laplacian", self.num_nodes, self.adjacency.size, self.reverse, indices
+
+    def key(self) -> tuple[Any, ...]:
+        settings = self.normalization, self.rescale, self.dtype
+        return *self.pattern_key(), *settings, fingerprints(self.numbers)
+
     def pattern(self) -> tuple[Tensor, ...]:
         edge_index = self.adjacency.edge_index(self.num_nodes)
         sort = _traceable_pattern if torch.compiler.is_compiling() else _csr_pattern
@@ -132,7 +145,7 @@ class _Laplacian:
         values = entries.to(self.dtype).index_select(0, order).view(neighbors.shape)
         return SparseMatrix(pointers, neighbors, values, pointers.new_empty(2, 0))
 
-    def by_kernel(self) -> SparseMatrix:
+    def by_kernel(self, fixed_shape: bool = False) -> SparseMatrix:
         from ..kernels.cpu.laplacian import laplacian_csr
 
         adjacency, num_nodes, exact = self.adjacency, self.num_nodes, _at_least_float32(self.dtype)
@@ -146,12 +159,44 @@ class _Laplacian:
         if self.rescale and self.lambda_max is not None:
             scale = as_array(_scale(self.lambda_max.double(), self.batch, num_nodes))
         kind = self.normalization is not None, self.normalization == "sym"
-        fields = laplacian_csr(
-            as_array(edge_index), as_array(weight), num_nodes, *kind, scale, float(self.rescale)
-        )
+        edges = as_array(edge_index), as_array(weight)
+        fields = laplacian_csr(*edges, num_nodes, *kind, scale, float(self.rescale), fixed_shape)
         pointers, neighbors, values, rows = map(torch.from_numpy, fields)
         matrix = SparseMatrix(pointers, neighbors, values.to(self.dtype), rows)
         return matrix.transposed() if self.reverse else matrix
+
+
+# An operator has no layer to remember for it, so its matrix lives as long as the edges do.
+_memos = WeakTensorKeyDictionary()
+
+
+@torch.library.custom_op("pyg_cheb_coarsen::laplacian", mutates_args=(), device_types="cpu")
+def _traceable_matrix(
+    edge_index: Tensor,
+    weight: Tensor | None,
+    num_nodes: int,
+    dtype: torch.dtype,
+    normalization: str | None,
+    rescale: bool,
+    lambda_max: Tensor | None,
+    batch: Tensor | None,
+    reverse: bool,
+) -> list[Tensor]:
+    settings = normalization, rescale, lambda_max, batch, reverse
+    builder = _Laplacian(Adjacency(edge_index, weight), num_nodes, dtype, *settings)
+    memo = _memos.setdefault(edge_index, Memo())
+    matrix = memo.get((*builder.key(), "fixed"), lambda: builder.by_kernel(fixed_shape=True))
+    # Copies, because a compiled model may overwrite what an operator returns.
+    return [torch.from_numpy(copy_to_array(field)) for field in matrix]
+
+
+@_traceable_matrix.register_fake
+def _(
+    edge_index: Tensor, weight: Tensor | None, num_nodes: int, dtype: torch.dtype, *rest: Any
+) -> list[Tensor]:
+    entries = edge_index.size(1) + num_nodes
+    fields = (num_nodes + 1, None), (entries, None), (entries, dtype), (num_nodes, None)
+    return [edge_index.new_empty(2, size, dtype=kind or torch.int32) for size, kind in fields]
 
 
 def _at_least_float32(dtype: torch.dtype) -> torch.dtype:
@@ -194,15 +239,18 @@ def prepare_laplacian(
         batch = None
     settings = normalization, rescale, lambda_max, batch, reverse
     builder = _Laplacian(adjacency, num_nodes, x.dtype, *settings)
+    numbers = [tensor for tensor in builder.numbers if tensor is not None]
+    is_learned = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in numbers)
+    # On a device, an edit through `.data` would go unseen, so numbers there are read at each call.
+    is_fixed = not is_learned and all(tensor.is_cpu for tensor in numbers)
+    if torch.compiler.is_compiling() and is_fixed and is_compiled(x):
+        edges = adjacency.edge_index(num_nodes), adjacency.weight
+        return SparseMatrix(*_traceable_matrix(*edges, num_nodes, x.dtype, *settings))
     if torch.compiler.is_compiling() or is_transformed():
         return builder.portable(*builder.pattern())
-    key: Any = ("laplacian", num_nodes, adjacency.size, reverse, fingerprints(adjacency.indices))
-    numbers = adjacency.weight, lambda_max, batch
-    is_learned = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in numbers)
-    # On a device, an edit through `.data` would go unseen, so numbers there are read at each call.
-    if is_learned or any(t is not None and not t.is_cpu for t in numbers):
-        return builder.portable(*memo.get(key, lambda: finished(builder.pattern())))
-    key += (normalization, rescale, x.dtype, fingerprints(numbers))
+    if not is_fixed:
+        pattern = memo.get(builder.pattern_key(), lambda: finished(builder.pattern()))
+        return builder.portable(*pattern)
     if x.is_cpu:
-        return memo.get(key, builder.by_kernel)
-    return memo.get(key, lambda: finished(builder.portable(*builder.pattern())))
+        return memo.get(builder.key(), builder.by_kernel)
+    return memo.get(builder.key(), lambda: finished(builder.portable(*builder.pattern())))

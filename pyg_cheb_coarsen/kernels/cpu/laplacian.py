@@ -33,10 +33,12 @@ def laplacian_csr(
     symmetric: bool,
     scale: Array,
     shift: float,
+    fixed_shape: bool,
 ) -> Any:
     """``scale * L - shift * I`` as the fields of a ``SparseMatrix``, without its zeros.
 
     ``scale`` has a value for each node, one for all, or none for 1 over the largest entry of L.
+    With ``fixed_shape``, the zeros stay and ``rows`` is never empty.
     """
     source, target = edge_index[0], edge_index[1]
     diagonal, factors = np.empty(num_nodes), np.empty((2, num_nodes))
@@ -73,9 +75,10 @@ def laplacian_csr(
         )
         entries[entry] -= shift if entry >= len(source) else 0
         for side in range(2):
-            lengths[side, ends[side, entry]] += entries[entry] != 0
+            lengths[side, ends[side, entry]] += fixed_shape or entries[entry] != 0
 
-    rows = np.empty((2, num_nodes if num_nodes >= _MIN_SORTED_NODES else 0), np.int32)
+    is_sorted = fixed_shape or num_nodes >= _MIN_SORTED_NODES
+    rows = np.empty((2, num_nodes if is_sorted else 0), np.int32)
     pointers, places = np.empty((2, num_nodes + 1), np.int32), np.empty(lengths.shape, np.int32)
     for side in range(2):
         _sort_rows(rows[side], lengths[side])
@@ -89,7 +92,7 @@ def laplacian_csr(
     values = np.empty(neighbors.shape, weight.dtype)
     for side in range(2):
         for entry in range(count):
-            if entries[entry] != 0:
+            if fixed_shape or entries[entry] != 0:
                 place = places[side, ends[side, entry]]
                 neighbors[side, place], values[side, place] = ends[1 - side, entry], entries[entry]
                 places[side, ends[side, entry]] = place + 1

@@ -17,6 +17,7 @@ from pyg_cheb_coarsen import (
     from_tree_order,
     to_tree_order,
 )
+from pyg_cheb_coarsen.kernels.cpu import windows
 
 POOLS = {"max": PermutedMaxPool, "mean": PermutedAvgPool}
 
@@ -59,6 +60,25 @@ def test_pools_equal_a_scatter_of_the_real_nodes(seed, reduce):
     for key in ("edge_index", "edge_weight", "pos", "cluster_size", "y"):
         torch.testing.assert_close(coarse_again[key], coarse[key])
     assert_same_function(out, expected, [x])
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double])
+@pytest.mark.parametrize(("channels", "team"), [(2, 2), (3, 3), (16, 1), (37, 3)])
+def test_averaging_and_unpooling_a_large_batch(channels, team, dtype, threads, monkeypatch):
+    threads(team)
+    calls, kernel = [], windows.apply
+    monkeypatch.setattr(windows, "apply", lambda *a: calls.append(a[-1]) or kernel(*a))
+    graph, tolerance = coarsened(channels), 1e-5 if dtype == torch.float else 1e-12
+    nodes, real = graph.num_nodes, graph.real_mask.nonzero().view(-1)
+    x = torch.randn(2**18 // (nodes * channels) + 1, nodes, channels, dtype=dtype)
+    x = x.masked_fill(~graph.real_mask[:, None], torch.nan).requires_grad_()
+    means = PermutedAvgPool(4)(x, graph)[0]
+    expected = scatter(x[:, real], real >> 2, 1, nodes >> 2, "mean")
+    assert_same_function(means, expected, [x], tolerance=tolerance)
+    coarse = means.detach().requires_grad_()
+    expected = torch.zeros_like(x).index_copy(1, real, coarse[:, real >> 2])
+    assert_same_function(PermutedUnpool(4)(coarse, graph), expected, [coarse], tolerance=tolerance)
+    assert calls == [True, False, False, True]
 
 
 @pytest.mark.parametrize("dtype", [torch.float, torch.half])

@@ -70,6 +70,8 @@ def test_opcheck():
             None,
             True,
         ),
+        (library.windows, leaf(2, 8, 3), real.view(4, 2).double(), True),
+        (library.windows, leaf(2, 4, 3), real.view(4, 2).double(), False),
         (library.csr_pattern, path(5).edge_index, 5),
     ):
         assert set(torch.library.opcheck(operator, tuple(arguments)).values()) == {"SUCCESS"}

@@ -8,6 +8,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import is_sparse, scatter
 
 from ..checks import check_count
+from ..kernels.portable import window_sum
 from ..kernels.sparse import finished
 from ..kernels.transformed import is_transformed
 from .adjacency import Adjacency, check_node_ids, length_of, sort_edges, to_adj_t
@@ -38,13 +39,12 @@ def cluster_sizes(graph: Data) -> Tensor:
     return graph.cluster_size if "cluster_size" in graph else graph.real_mask.long()
 
 
-def window_mean(x: Tensor, sizes: Tensor, window: int) -> Tensor:
-    """The mean of ``x``, ``[..., N, F]``, over windows of nodes that count ``sizes`` times."""
-    sizes = sizes.view(len(sizes) // window, window, 1)
+def mean_shares(x: Tensor, sizes: Tensor, window: int) -> Tensor:
+    """The weights for the mean of ``x`` over windows of nodes that count ``sizes`` times."""
+    sizes = sizes.view(len(sizes) // window, window)
     dtype = x.dtype if x.is_floating_point() else torch.get_default_dtype()
     exact = torch.promote_types(dtype, torch.float32)
-    shares = (sizes.to(exact) / sizes.sum(dim=1, keepdim=True).clamp(min=1)).to(dtype)
-    return (x.unflatten(-2, sizes.shape[:2]).masked_fill(sizes == 0, 0) * shares).sum(dim=-2)
+    return (sizes.to(exact) / sizes.sum(dim=1, keepdim=True).clamp(min=1)).to(dtype)
 
 
 def _recorded(graph: Data, key: str, default: str) -> str:
@@ -100,7 +100,8 @@ def _coarse_nodes(graph: Data, level: int) -> dict[str, Tensor]:
     }
     if "pos" in graph:
         pos = graph.pos.reshape(len(sizes), graph.pos.shape[1:].numel())
-        nodes["pos"] = window_mean(pos, sizes, window).view(len(coarse_sizes), *graph.pos.shape[1:])
+        means = window_sum(pos, mean_shares(pos, sizes, window))
+        nodes["pos"] = means.view(len(coarse_sizes), *graph.pos.shape[1:])
     if "batch" in graph:
         nodes["batch"] = graph.batch[::window].clone()
     if "ptr" in graph:

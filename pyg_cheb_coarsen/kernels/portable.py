@@ -153,6 +153,17 @@ def max_pool(x: Tensor, real: Tensor, size: int, relu: bool) -> Tensor:
     return out.relu() if relu else out
 
 
+def window_sum(x: Tensor, shares: Tensor) -> Tensor:
+    """Each window's sum of ``x``, ``[..., N, F]``, times ``shares``, which has a row for each."""
+    shares = shares.unsqueeze(2)
+    return (x.unflatten(-2, shares.shape[:2]).masked_fill(shares == 0, 0) * shares).sum(dim=-2)
+
+
+def unpool(x: Tensor, real: Tensor) -> Tensor:
+    """Each node's value on the real nodes of its window, which is a row of ``real``."""
+    return torch.where(real.unsqueeze(2), x.unsqueeze(-2), x.new_zeros(())).flatten(-3, -2)
+
+
 def readout(
     x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, matrix: SparseMatrix, chebyshev: bool
 ) -> Tensor:

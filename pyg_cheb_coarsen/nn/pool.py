@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..checks import check_count
-from ..graph.coarse import check_depth, cluster_sizes, derive_level, window_mean
+from ..graph.coarse import check_depth, cluster_sizes, derive_level, mean_shares
 from ..graph.memo import Memo
 from ..graph.tree_order import check_padded_signal, check_signal
 from ..kernels import ops
@@ -69,7 +69,8 @@ class PermutedAvgPool(_Pool):
     """
 
     def reduce(self, x: Tensor, graph: Data) -> Tensor:
-        return window_mean(x, cluster_sizes(graph), self.size)
+        shares = mean_shares(x, cluster_sizes(graph), self.size)
+        return like_batch(ops.window_sum(as_batch(x), shares), x)
 
 
 class PermutedUnpool(_TreeLayer):
@@ -88,5 +89,4 @@ class PermutedUnpool(_TreeLayer):
         clusters = graph.num_nodes // self.size
         remedy = "Pass the graph that went into the pool, not the one that came out."
         check_signal(x, clusters, f"clusters of {self.size}", remedy)
-        is_real = graph.real_mask.view(clusters, self.size, 1)
-        return torch.where(is_real, x.unsqueeze(-2), x.new_zeros(())).flatten(-3, -2)
+        return like_batch(ops.unpool(as_batch(x), graph.real_mask.view(clusters, self.size)), x)

@@ -8,5 +8,16 @@ from .conv import conv
 from .dense import dense, product
 from .pool import max_pool
 from .readout import readout
+from .windows import unpool, window_sum
 
-__all__ = ["batched_product", "conv", "dense", "max_pool", "product", "readout", "swap"]
+__all__ = [
+    "batched_product",
+    "conv",
+    "dense",
+    "max_pool",
+    "product",
+    "readout",
+    "swap",
+    "unpool",
+    "window_sum",
+]

@@ -5,29 +5,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .bridge import as_array, copy_to_array, is_compiled
+from .bridge import as_array, copy_to_array, is_worth_a_call
 from .operator import operator
 
-_MIN_ITEMS = 1 << 16  # Below this, calling an operator costs more than it saves.
 _MIN_COLUMNS = 8  # Fewer leave the vector lanes empty.
-
-
-def _is_worth_a_call(x: Tensor, *others: Tensor) -> bool:
-    if torch.compiler.is_compiling():  # The compiler plans its own memory.
-        return False
-    return is_compiled(x, *others) and x.numel() >= _MIN_ITEMS
 
 
 def swap(x: Tensor) -> Tensor:
     """``x.transpose(0, 1).contiguous()``."""
-    if _is_worth_a_call(x) and min(x.shape[:2]) > 1:
+    if is_worth_a_call(x) and min(x.shape[:2]) > 1:
         return _swap(x)
     return x.transpose(0, 1).contiguous()
 
 
 def batched_product(left: Tensor, right: Tensor) -> Tensor:
     """``torch.bmm``, compiled where that pays."""
-    fits = _is_worth_a_call(left, right) and left.shape[::2] == right.shape[:2]
+    fits = is_worth_a_call(left, right) and left.shape[::2] == right.shape[:2]
     if fits and right.size(2) >= _MIN_COLUMNS:
         return _batched_product(left, right)
     return torch.bmm(left, right)

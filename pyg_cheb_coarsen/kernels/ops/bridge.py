@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ..transformed import is_transformed
 
+_MIN_ITEMS = 1 << 16  # Below this, calling an operator costs more than it saves.
+
 
 def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
     """Whether the compiled kernels take these tensors."""
@@ -18,6 +20,12 @@ def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
         for tensor in (x, *others)
         if tensor is not None
     )
+
+
+def is_worth_a_call(x: Tensor, *others: Tensor) -> bool:
+    if torch.compiler.is_compiling():  # The compiler plans its own memory.
+        return False
+    return is_compiled(x, *others) and x.numel() >= _MIN_ITEMS
 
 
 def needs_grad(tensor: Tensor) -> bool:

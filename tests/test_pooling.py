@@ -81,6 +81,20 @@ def test_averaging_and_unpooling_a_large_batch(channels, team, dtype, threads, m
     assert calls == [True, False, False, True]
 
 
+def test_averaging_and_unpooling_take_a_stack_of_gradients():
+    graph = coarsened(3)
+    x = torch.randn(graph.num_nodes, 2**18 // graph.num_nodes + 1).requires_grad_()
+    out = PermutedUnpool(4)(PermutedAvgPool(4)(x, graph)[0], graph)
+    stack = torch.randn(2, *out.shape)
+
+    def backward(grad, **options):
+        return torch.autograd.grad(out, x, grad, retain_graph=True, **options)[0]
+
+    expected = torch.stack([backward(grad) for grad in stack])
+    torch.testing.assert_close(backward(stack, is_grads_batched=True), expected)
+    torch.testing.assert_close(torch.vmap(backward)(stack), expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.float, torch.half])
 @pytest.mark.parametrize("pool", POOLS.values())
 def test_fake_nodes_never_count(pool, dtype):

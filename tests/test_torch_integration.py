@@ -16,6 +16,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 from torch.utils.data import DataLoader
 from torch_geometric.nn import ChebConv
+from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
 from pyg_cheb_coarsen import ChebNet, FastChebConv
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
@@ -207,6 +208,7 @@ def test_tracing_is_refused_and_export_serves_instead():
 
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
 def test_a_compiled_layer_keeps_its_laplacian_until_the_graph_changes(flow, monkeypatch):
+    torch.compiler.reset()
     builds, build = [], laplacian.laplacian_csr
     monkeypatch.setattr(laplacian, "laplacian_csr", lambda *a: builds.append(1) or build(*a))
     conv = FastChebConv(2, 3, 4, None, flow=flow).double()
@@ -238,6 +240,40 @@ def test_compile_takes_graphs_of_changing_size_with_and_without_weights():
         x, weight = leaf(nodes, 3), torch.rand(edges).double() if is_weighted else None
         graph = torch.randint(nodes, (2, edges)), weight
         assert_same_function(compiled(x, *graph), conv(x, *graph), [x])
+
+
+def test_compiled_layers_of_two_kinds_both_keep_their_laplacian(monkeypatch):
+    builds, build = [], laplacian.laplacian_csr
+    monkeypatch.setattr(laplacian, "laplacian_csr", lambda *a: builds.append(1) or build(*a))
+    first, second = FastChebConv(2, 2, 3), FastChebConv(2, 2, 3, "rw")
+    both = torch.compile(lambda x, e: second(first(x, e), e), fullgraph=True, backend="aot_eager")
+    edge_index = torch.randint(40, (2, 90), dtype=torch.int32)
+    for _ in range(3):
+        both(torch.randn(40, 2), edge_index)
+    assert len(builds) == 2
+
+
+@pytest.mark.parametrize("as_sparse", [to_torch_csr_tensor, to_torch_coo_tensor])
+def test_compile_takes_a_sparse_adjacency(as_sparse):
+    torch.compiler.reset()
+    conv, x, edge_index = FastChebConv(3, 5, 3).double(), leaf(9, 3), path(9).edge_index
+    out = torch.compile(conv, backend="aot_eager")(x, as_sparse(edge_index))
+    assert_same_function(out, conv(x, edge_index), [x])
+    torch.compiler.reset()  # Or it would go on skipping the layer's code.
+
+
+def test_an_exported_layer_gives_weights_a_gradient_that_they_did_not_need_at_first():
+    conv, x, edge_index = FastChebConv(2, 3, 3).double(), leaf(6, 2), path(6).edge_index
+    weight = torch.rand(10).double() + 0.5
+    exported = torch.export.export(conv, (x, edge_index, weight), strict=False).module()
+    weight.requires_grad_()
+    assert_same_function(exported(x, edge_index, weight), conv(x, edge_index, weight), [x, weight])
+
+
+def test_second_derivatives_where_a_learned_matrix_is_unused():
+    matrix, x, filters = directed_matrix(5), leaf(1, 5, 2), leaf(1, 3, 2)
+    matrix = matrix._replace(values=matrix.values.clone().requires_grad_())
+    assert gradgradcheck(lambda x: ops.conv(x, filters, None, matrix, True), (x,))
 
 
 def test_compile_takes_learned_edges():

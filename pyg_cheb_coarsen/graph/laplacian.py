@@ -166,7 +166,7 @@ class _Laplacian:
         return matrix.transposed() if self.reverse else matrix
 
 
-# An operator has no layer to remember for it, so its matrix lives as long as the edges do.
+# An operator has no layer to remember for it, so its matrices live as long as the edges do.
 _memos = WeakTensorKeyDictionary()
 
 
@@ -184,7 +184,7 @@ def _traceable_matrix(
 ) -> list[Tensor]:
     settings = normalization, rescale, lambda_max, batch, reverse
     builder = _Laplacian(Adjacency(edge_index, weight), num_nodes, dtype, *settings)
-    memo = _memos.setdefault(edge_index, Memo())
+    memo = _memos.setdefault(edge_index, {}).setdefault((normalization, rescale, reverse), Memo())
     matrix = memo.get((*builder.key(), "fixed"), lambda: builder.by_kernel(fixed_shape=True))
     # Copies, because a compiled model may overwrite what an operator returns.
     return [torch.from_numpy(copy_to_array(field)) for field in matrix]
@@ -209,6 +209,12 @@ def _as_tensor(lambda_max: Tensor | float | None, x: Tensor) -> Tensor | None:
     if isinstance(lambda_max, (int, float)):  # Copying it to a device would wait for that.
         return x.new_full((), lambda_max, dtype=_at_least_float32(x.dtype))
     return torch.tensor(lambda_max, dtype=_at_least_float32(x.dtype))
+
+
+def _is_compiling_for_now() -> bool:
+    """An exported model is not traced again when its weights come to need a gradient."""
+    # In torch 2.7, `is_exporting()` is true under torch.compile too.
+    return torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag
 
 
 def _check_device(adjacency: Adjacency, x: Tensor) -> None:
@@ -243,8 +249,8 @@ def prepare_laplacian(
     is_learned = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in numbers)
     # On a device, an edit through `.data` would go unseen, so numbers there are read at each call.
     is_fixed = not is_learned and all(tensor.is_cpu for tensor in numbers)
-    if torch.compiler.is_compiling() and is_fixed and is_compiled(x):
-        edges = adjacency.edge_index(num_nodes), adjacency.weight
+    if _is_compiling_for_now() and is_fixed and is_compiled(x) and not adjacency.is_sparse:
+        edges = adjacency.indices[0], adjacency.weight
         return SparseMatrix(*_traceable_matrix(*edges, num_nodes, x.dtype, *settings))
     if torch.compiler.is_compiling() or is_transformed():
         return builder.portable(*builder.pattern())

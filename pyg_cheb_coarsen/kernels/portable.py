@@ -156,12 +156,14 @@ def max_pool(x: Tensor, real: Tensor, size: int, relu: bool) -> Tensor:
 def window_sum(x: Tensor, shares: Tensor) -> Tensor:
     """Each window's sum of ``x``, ``[..., N, F]``, times ``shares``, which has a row for each."""
     shares = shares.unsqueeze(2)
-    return (x.unflatten(-2, shares.shape[:2]).masked_fill(shares == 0, 0) * shares).sum(dim=-2)
+    windows = x.reshape(*x.shape[:-2], *shares.shape[:2], x.size(-1))
+    return (windows.masked_fill(shares == 0, 0) * shares).sum(dim=-2)
 
 
 def unpool(x: Tensor, real: Tensor) -> Tensor:
     """Each node's value on the real nodes of its window, which is a row of ``real``."""
-    return torch.where(real.unsqueeze(2), x.unsqueeze(-2), x.new_zeros(())).flatten(-3, -2)
+    windows = torch.where(real.unsqueeze(2), x.unsqueeze(-2), x.new_zeros(()))
+    return windows.reshape(*x.shape[:-2], real.numel(), x.size(-1))
 
 
 def readout(

@@ -66,6 +66,9 @@ class PolynomialFilter(torch.nn.Module):
         reverse = self.flow == "target_to_source"
         return prepare_laplacian(self._memo, x, adjacency, *settings, reverse)
 
+    # torch.compile crashes on the parts of a sparse tensor.
+    _eager_laplacian = torch.compiler.disable(laplacian)
+
     def forward(
         self,
         x: Tensor,
@@ -83,7 +86,9 @@ class PolynomialFilter(torch.nn.Module):
         adjacency = Adjacency(edge_index, edge_weight)
         if len(weight) == 1:
             return torch.nn.functional.linear(x, weight[0], self.bias)
-        matrix = self.laplacian(x, adjacency, lambda_max, batch)
+        is_torch_sparse = adjacency.is_sparse and isinstance(edge_index, Tensor)
+        prepare = self._eager_laplacian if is_torch_sparse else self.laplacian
+        matrix = prepare(x, adjacency, lambda_max, batch)
         return like_batch(ops.conv(as_batch(x), weight, self.bias, matrix, self.chebyshev), x)
 
     def __repr__(self) -> str:

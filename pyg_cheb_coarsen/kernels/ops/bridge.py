@@ -76,5 +76,6 @@ def portable_grads(
     aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
     wanted = [tensor for tensor in aliases if tensor is not None and tensor.requires_grad]
     with torch.autocast("cpu", enabled=False):
-        grads = iter(torch.autograd.grad(function(*aliases), wanted, grad, create_graph=True))
+        out = function(*aliases)
+        grads = iter(torch.autograd.grad(out, wanted, grad, create_graph=True, allow_unused=True))
     return [next(grads) if t is not None and t.requires_grad else None for t in aliases]

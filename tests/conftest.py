@@ -6,6 +6,8 @@ import pytest
 import torch
 from helpers import news_archive
 
+from pyg_cheb_coarsen.kernels.cpu import laplacian
+
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -18,6 +20,14 @@ def threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def laplacian_builds(monkeypatch):
+    """Grows by one item each time that the kernel builds a Laplacian."""
+    builds, build = [], laplacian.laplacian_csr
+    monkeypatch.setattr(laplacian, "laplacian_csr", lambda *a: builds.append(1) or build(*a))
+    return builds
 
 
 @pytest.fixture

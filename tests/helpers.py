@@ -6,6 +6,7 @@ import sys
 import tarfile
 
 import numpy as np
+import pytest
 import torch
 from torch_geometric.data import Data
 
@@ -49,6 +50,17 @@ def dense_laplacian(graph):
     adjacency = dense_adjacency(graph)
     factor = adjacency.sum(1).rsqrt().nan_to_num(posinf=0)
     return torch.eye(len(factor)) - factor[:, None] * adjacency * factor
+
+
+NETS = {
+    "fused": {"conv_channels": (6,), "K": 3},
+    "pooled": {"conv_channels": (3, 2), "K": 3, "pool_sizes": (2, 2), "hidden_channels": (4,)},
+}
+nets = pytest.mark.parametrize("settings", NETS.values(), ids=NETS)
+
+
+def leaf(*shape):
+    return torch.randn(shape, dtype=torch.double, requires_grad=True)
 
 
 def assert_same_function(first, second, leaves, other_leaves=None, tolerance=1e-9):

@@ -11,7 +11,6 @@ from pyg_cheb_coarsen import FastChebConv
 from pyg_cheb_coarsen.graph.adjacency import Adjacency
 from pyg_cheb_coarsen.kernels.cpu import (
     flat_mixing,
-    laplacian,
     mixing,
     planes,
     sparse_mixing,
@@ -365,13 +364,11 @@ def test_no_nodes():
     assert out.shape == (0, 3)
 
 
-def test_the_laplacian_is_prepared_once_for_all_layers(monkeypatch):
-    calls, entries = [], laplacian.laplacian_csr
-    monkeypatch.setattr(laplacian, "laplacian_csr", lambda *a: calls.append(1) or entries(*a))
+def test_the_laplacian_is_prepared_once_for_all_layers(laplacian_builds):
     layers, (edge_index, weight) = [FastChebConv(1, 1, 3) for _ in range(2)], random_edges(6, 12)
     for layer in layers * 2:
         layer(torch.ones(6, 1), edge_index.clone(), weight.clone())
-    assert len(calls) == 1
+    assert len(laplacian_builds) == 1
 
 
 @pytest.mark.parametrize("through", [lambda t: t, lambda t: t.data, lambda t: t.numpy()])

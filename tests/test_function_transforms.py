@@ -1,9 +1,12 @@
 """``torch.func`` and forward-mode AD give what stock PyG, or plain autograd, gives."""
 
+from functools import partial
+
 import pytest
 import torch
-from torch.autograd import forward_ad
-from torch.func import functional_call, grad, hessian, jacfwd, jacrev, vmap
+from helpers import assert_same_function
+from torch.autograd import forward_ad, functional
+from torch.func import functional_call, functionalize, grad, hessian, jacfwd, jacrev, vmap
 from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, PermutedMaxPool, WaveletConv
@@ -24,6 +27,8 @@ TRANSFORMS = {
     "hessian": lambda function: hessian(lambda x: function(x).square().sum()),
     "vmap": lambda function: lambda x: vmap(function)(torch.stack([x, x.square()])),
     "forward_ad": forward_mode,
+    "forward over forward": lambda function: jacfwd(jacfwd(lambda x: function(x.sin()).tanh())),
+    "vectorized": lambda function: partial(functional.jacobian, function, vectorize=True),
 }
 
 
@@ -44,6 +49,39 @@ def test_the_layer_equals_stock(transform, out_channels):
         )
 
     torch.testing.assert_close(results(fast), results(stock))
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(jacrev, jacfwd), (functionalize, jacrev)])
+def test_nested_transforms(outer, inner):
+    fast, stock = (layer(2, 3, 4).double() for layer in (FastChebConv, ChebConv))
+    fast.load_state_dict(stock.state_dict())
+    x, edge_index = torch.randn(6, 2).double(), torch.randint(6, (2, 15))
+
+    def result(conv):
+        return outer(inner(lambda x: conv(x.sin(), edge_index).tanh()))(x)
+
+    torch.testing.assert_close(result(fast), result(stock))
+
+
+def test_a_constant_graph_is_prepared_once(laplacian_builds):
+    conv, graph, x = FastChebConv(2, 3, 3), pixel_graph(4), torch.randn(16, 2)
+    function = partial(
+        conv, edge_index=graph.edge_index, edge_weight=graph.edge_weight, lambda_max=1.7
+    )
+    jacobians = jacrev(function)(x), jacfwd(function)(x)
+    for jacobian in jacobians:
+        torch.testing.assert_close(jacobian, functional.jacobian(function, x))
+    assert len(laplacian_builds) == 1
+
+
+@pytest.mark.parametrize("transform", ["vmap", "jacrev"])
+def test_weights_that_are_learned_outside_a_transform(transform):
+    fast, stock = (layer(2, 3, 4).double() for layer in (FastChebConv, ChebConv))
+    fast.load_state_dict(stock.state_dict())
+    graph, x = pixel_graph(4), torch.randn(16, 2).double()
+    weight = graph.edge_weight.double().requires_grad_()
+    layers = (partial(c, edge_index=graph.edge_index, edge_weight=weight) for c in (fast, stock))
+    assert_same_function(*(TRANSFORMS[transform](layer)(x) for layer in layers), [weight])
 
 
 class Pooled(torch.nn.Module):
@@ -77,3 +115,21 @@ def test_gradients_for_each_sample(make):
     for place, sample in enumerate(x):
         alone = torch.autograd.grad(loss(parameters, sample), [*parameters.values()])
         torch.testing.assert_close([grads[place] for grads in together.values()], [*alone])
+
+
+@pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
+def test_a_stack_of_gradients(make):
+    model, x = make(pixel_graph(6)).double(), torch.randn(5, 36, 2).double().requires_grad_()
+    out = model(x).tanh()
+    stack = torch.randn(3, *out.shape).double()
+
+    def backward(grad, **options):
+        return torch.autograd.grad(out, x, grad, retain_graph=True, **options)[0]
+
+    expected = torch.stack([backward(grad, create_graph=True) for grad in stack])
+    torch.testing.assert_close(vmap(backward)(stack), expected)
+    together = backward(stack, is_grads_batched=True, create_graph=True)
+    both = [
+        torch.autograd.grad(g.square().sum(), x, retain_graph=True) for g in (together, expected)
+    ]
+    torch.testing.assert_close(*both)

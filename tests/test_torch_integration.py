@@ -15,6 +15,7 @@ from numba import TypingError
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 from torch.utils.data import DataLoader
+from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import ChebNet, FastChebConv
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
@@ -29,6 +30,11 @@ def directed_matrix(nodes):
     return FastChebConv(1, 1, 2, "rw").laplacian(leaf(nodes, 1), adjacency)
 
 
+def both_readouts(x, filters, bias, weight, matrix, chebyshev):
+    features = portable.conv(x, filters, bias, matrix, chebyshev).relu().flatten(1)
+    return ops.readout(x, filters, bias, weight, matrix, chebyshev), features @ weight.T
+
+
 def test_opcheck():
     library, matrix, real = torch.ops.pyg_cheb_coarsen, directed_matrix(8), torch.rand(8) > 0.3
     x, kept = leaf(3, 8, 2), basis_shape(leaf(3, 8, 2), 4)
@@ -38,6 +44,7 @@ def test_opcheck():
         (library.conv, leaf(3, 8, 5).detach(), leaf(4, 2, 5), None, *learned, False, [0]),
         (library.conv, x, leaf(4, 5, 2), leaf(5), *matrix, True, kept),
         (library.conv, leaf(3, 8, 5), leaf(4, 2, 5), None, *matrix, False, [0]),
+        (library.conv_backward, leaf(3, 8, 5), x, leaf(4, 5, 2), None, *matrix, True, True, True),
         (library.readout, x, leaf(4, 3, 2), leaf(3), leaf(2, 24), *matrix, True, kept),
         (library.dense, leaf(3, 1024), leaf(5, 1024)),
         (library.dense, leaf(4, 8), leaf(5, 8)),
@@ -74,10 +81,7 @@ def test_the_gradient_of_the_matrix_equals_the_portable_one(channels, chebyshev,
     matrix = matrix._replace(values=matrix.values.clone().requires_grad_())
     x, filters, bias = leaf(4, 8200, channels[0]), leaf(orders, *channels[::-1]), leaf(channels[1])
     weight = leaf(2, 8200 * channels[1])
-    both = [
-        kernels.readout(x.detach(), filters, bias, weight, matrix, chebyshev)
-        for kernels in (ops, portable)
-    ]
+    both = both_readouts(x.detach(), filters, bias, weight, matrix, chebyshev)
     assert_same_function(*both, [filters, bias, matrix.values])
 
 
@@ -89,7 +93,7 @@ def test_compiled_kernels_equal_the_portable_ones(chebyshev, channels):
     both = [kernels.conv(x, filters, bias, matrix, chebyshev) for kernels in (ops, portable)]
     assert_same_function(*both, [x, filters, bias])
     leaves = [filters, bias, leaf(21, 204 * wide)]
-    both = [kernels.readout(x.detach(), *leaves, matrix, chebyshev) for kernels in (ops, portable)]
+    both = both_readouts(x.detach(), *leaves, matrix, chebyshev)
     assert_same_function(*both, leaves)
     real = torch.rand(204) > 0.5
     both = [kernels.max_pool(x, real, 4, chebyshev) for kernels in (ops, portable)]
@@ -100,7 +104,7 @@ def test_compiled_kernels_equal_the_portable_ones(chebyshev, channels):
 def test_the_readout_takes_a_large_batch_in_parts(samples, channels):
     x, matrix = leaf(samples, 30, channels).detach(), directed_matrix(30)
     leaves = [leaf(3, 10, channels), leaf(10), leaf(7, 300)]
-    both = [kernels.readout(x, *leaves, matrix, True) for kernels in (ops, portable)]
+    both = both_readouts(x, *leaves, matrix, True)
     assert_same_function(*both, leaves)
 
 
@@ -159,8 +163,37 @@ def test_second_derivatives_of_the_layer(channels, learned_edges):
 
     weight = (torch.rand(8).double() + 0.5).requires_grad_(learned_edges)
     inputs = (leaf(2, 5, channels[0]), weight, *names.values())
-    assert gradcheck(function, inputs)
-    assert gradgradcheck(function, inputs)
+    assert gradcheck(function, inputs, check_batched_grad=True)
+    assert gradgradcheck(function, inputs, check_batched_grad=True)
+
+
+@pytest.mark.parametrize("wanted", ["x", "w", "b", "xw", "xb", "xwb"])
+@pytest.mark.parametrize("channels", [(2, 5), (5, 2)])
+def test_higher_derivatives_are_compiled_and_equal_stock(channels, wanted, monkeypatch):
+    monkeypatch.delattr(portable, "conv")
+    fast, stock = (layer(*channels, 4, "rw").double() for layer in (FastChebConv, ChebConv))
+    fast.load_state_dict(stock.state_dict())
+    x, edge_index = leaf(3, 9, channels[0]), torch.randint(9, (2, 30))
+
+    def derivatives(conv):
+        leaves = {"x": x, "w": conv.lins[2].weight, "b": conv.bias}
+        loss = conv(x, edge_index).sin().mean()
+        for _ in range(2):
+            slopes = torch.autograd.grad(loss, [leaves[name] for name in wanted], create_graph=True)
+            loss = sum(slope.sin().sum() for slope in slopes)
+        return loss, *torch.autograd.grad(loss, [x, *conv.parameters()])
+
+    torch.testing.assert_close(derivatives(fast), derivatives(stock))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half])
+def test_half_precision_is_compiled_and_rounded_once(dtype, monkeypatch):
+    monkeypatch.delattr(portable, "conv")
+    fast, stock = FastChebConv(3, 5, 25).to(dtype), ChebConv(3, 5, 25).double()
+    stock.load_state_dict(fast.state_dict())
+    x, edge_index = torch.randn(4, 36, 3, dtype=dtype).requires_grad_(), pixel_graph(6).edge_index
+    ours, exact = fast(x, edge_index), stock(x.double(), edge_index).to(dtype)
+    assert_same_function(ours, exact, [x], tolerance=torch.finfo(dtype).eps)
 
 
 @nets
@@ -171,8 +204,8 @@ def test_second_derivatives_of_the_model(settings):
     def function(*parameters):
         return functional_call(model, dict(zip(names, parameters, strict=True)), (x,))
 
-    assert gradcheck(function, tuple(names.values()))
-    assert gradgradcheck(function, tuple(names.values()))
+    assert gradcheck(function, tuple(names.values()), check_batched_grad=True)
+    assert gradgradcheck(function, tuple(names.values()), check_batched_grad=True)
 
 
 def test_second_derivatives_where_a_learned_matrix_is_unused():
@@ -217,7 +250,7 @@ def test_the_portable_filter_has_the_derivatives_of_a_dense_one(channels, chebys
 
     expected = 3 * torch.einsum("kmn,bni,koi->bmo", torch.stack(powers), x, weight)
     assert_same_function(function(x, weight), expected, [x, weight])
-    assert gradgradcheck(function, (x, weight))
+    assert gradgradcheck(function, (x, weight), check_batched_grad=True)
 
 
 def step(model, x):

@@ -43,7 +43,8 @@ class Adjacency:
                 f"'{name}' must be a tensor with one value for each of the {self.num_edges} "
                 f"edges, got a {type(self.weight).__name__} of shape {list(shape)}."
             )
-        self.weight = self.weight.view(-1)
+        if len(shape) > 1:
+            self.weight = self.weight.view(-1)
 
     @classmethod
     def of(cls, data: Data, weight: str = "edge_weight") -> "Adjacency":

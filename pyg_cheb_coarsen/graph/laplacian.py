@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ..kernels.ops.bridge import as_array, copy_to_array, is_compiled
+from ..kernels.ops.bridge import as_array, copy_to_array, is_narrow_float, needs_grad
 from ..kernels.sparse import SparseMatrix, check_size, finished, sort_by_node
-from ..kernels.transformed import is_transformed
+from ..kernels.transformed import are_constants, is_transformed
 from .adjacency import Adjacency, check_node_ids
 from .memo import Memo, fingerprints
 
@@ -122,6 +122,10 @@ class _Laplacian:
     def numbers(self) -> tuple[Tensor | None, ...]:
         return self.adjacency.weight, self.lambda_max, self.batch
 
+    def is_fixed(self) -> bool:
+        """On a device, an edit through ``.data`` would go unseen, so numbers there never are."""
+        return all(t is None or (t.is_cpu and not needs_grad(t)) for t in self.numbers)
+
     def pattern_key(self) -> tuple[Any, ...]:
         indices = fingerprints(self.adjacency.indices)
         return "laplacian", self.num_nodes, self.adjacency.size, self.reverse, indices
@@ -165,6 +169,13 @@ class _Laplacian:
         matrix = SparseMatrix(pointers, neighbors, values.to(self.dtype), rows)
         return matrix.transposed() if self.reverse else matrix
 
+    def remembered(self, memo: Memo) -> SparseMatrix:
+        if not self.is_fixed():
+            return self.portable(*memo.get(self.pattern_key(), lambda: finished(self.pattern())))
+        if self.adjacency.indices[0].is_cpu:
+            return memo.get(self.key(), self.by_kernel)
+        return memo.get(self.key(), lambda: finished(self.portable(*self.pattern())))
+
 
 # An operator has no layer to remember for it, so its matrices live as long as the edges do.
 _memos = WeakTensorKeyDictionary()
@@ -207,7 +218,7 @@ def _as_tensor(lambda_max: Tensor | float | None, x: Tensor) -> Tensor | None:
     if lambda_max is None or isinstance(lambda_max, Tensor):
         return lambda_max
     if isinstance(lambda_max, (int, float)):  # Copying it to a device would wait for that.
-        return x.new_full((), lambda_max, dtype=_at_least_float32(x.dtype))
+        return torch.full((), lambda_max, dtype=_at_least_float32(x.dtype), device=x.device)
     return torch.tensor(lambda_max, dtype=_at_least_float32(x.dtype))
 
 
@@ -240,23 +251,21 @@ def prepare_laplacian(
     if torch.jit.is_tracing():
         raise RuntimeError("torch.jit.trace is not supported. Use torch.compile or torch.export.")
     _check_device(adjacency, x)
-    num_nodes, lambda_max = x.size(-2), _as_tensor(lambda_max, x)
-    if lambda_max is None or lambda_max.numel() == 1:
-        batch = None
-    settings = normalization, rescale, lambda_max, batch, reverse
-    builder = _Laplacian(adjacency, num_nodes, x.dtype, *settings)
-    numbers = [tensor for tensor in builder.numbers if tensor is not None]
-    is_learned = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in numbers)
-    # On a device, an edit through `.data` would go unseen, so numbers there are read at each call.
-    is_fixed = not is_learned and all(tensor.is_cpu for tensor in numbers)
-    if _is_compiling_for_now() and is_fixed and is_compiled(x) and not adjacency.is_sparse:
-        edges = adjacency.indices[0], adjacency.weight
-        return SparseMatrix(*_traceable_matrix(*edges, num_nodes, x.dtype, *settings))
-    if torch.compiler.is_compiling() or is_transformed():
-        return builder.portable(*builder.pattern())
-    if not is_fixed:
-        pattern = memo.get(builder.pattern_key(), lambda: finished(builder.pattern()))
-        return builder.portable(*pattern)
-    if x.is_cpu:
-        return memo.get(builder.key(), builder.by_kernel)
-    return memo.get(builder.key(), lambda: finished(builder.portable(*builder.pattern())))
+    num_nodes, dtype = x.size(-2), torch.float32 if is_narrow_float(x) else x.dtype
+
+    def settings() -> tuple[Any, ...]:
+        largest = _as_tensor(lambda_max, x)
+        graphs = None if largest is None or largest.numel() == 1 else batch
+        return num_nodes, dtype, normalization, rescale, largest, graphs, reverse
+
+    if is_transformed() and are_constants(*adjacency.indices, adjacency.weight, lambda_max, batch):
+        with torch._C._DisableFuncTorch():  # Or what is remembered would belong to the transform.
+            return _Laplacian(adjacency, *settings()).remembered(memo)
+    builder = _Laplacian(adjacency, *settings())
+    if not is_transformed():
+        if not torch.compiler.is_compiling():
+            return builder.remembered(memo)
+        if _is_compiling_for_now() and builder.is_fixed() and x.is_cpu and not adjacency.is_sparse:
+            edges = adjacency.indices[0], adjacency.weight
+            return SparseMatrix(*_traceable_matrix(*edges, *settings()))
+    return builder.portable(*builder.pattern())

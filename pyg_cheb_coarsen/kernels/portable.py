@@ -1,14 +1,14 @@
 """The kernels in plain torch, for other devices and dtypes, and for double backward."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .sparse import SparseMatrix
-from .transformed import is_transformed
+from .transformed import are_constants, is_batched, is_transformed
 
 Product = Callable[[Tensor], Tensor]
 
@@ -44,21 +44,24 @@ class _SparseProduct(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, *matrix), side = ctx.saved_tensors, ctx.side
         x_grad = values_grad = None
-        if ctx.needs_input_grad[0]:
+        if ctx.needs_input_grad[0] and is_batched(grad):
+            x_grad = _scattered_product(SparseMatrix(*matrix), 1 - side)(grad)
+        elif ctx.needs_input_grad[0]:
             x_grad = _SparseProduct.apply(grad.contiguous(), *matrix, 1 - side)
         if ctx.needs_input_grad[3]:
             rows, columns = SparseMatrix(*matrix).positions(side)
-            values_grad = torch.zeros_like(matrix[2])
-            values_grad[side] = _sampled_product(grad, rows, x, columns)
+            sampled = _sampled_product(grad, rows, x, columns)
+            values_grad = sampled.new_zeros(matrix[2].shape)
+            values_grad[side] = sampled
         return x_grad, None, None, values_grad, None, None
 
 
-def _scattered_product(matrix: SparseMatrix) -> Product:
+def _scattered_product(matrix: SparseMatrix, side: int) -> Product:
     """``matrix @ x`` from functions that every transform knows. It stores ``[edges, channels]``."""
-    rows, columns = (ids.long() for ids in matrix.positions(0))  # As vmap needs in torch 2.7.
+    rows, columns = (ids.long() for ids in matrix.positions(side))  # As vmap needs in torch 2.7.
 
     def product(x: Tensor) -> Tensor:
-        terms = matrix.values[0].unsqueeze(1) * x.index_select(0, columns)
+        terms = matrix.values[side].unsqueeze(1) * x.index_select(0, columns)
         return terms.new_zeros(x.shape).index_add(0, rows, terms)
 
     return product
@@ -75,7 +78,7 @@ def _sampled_product(left: Tensor, rows: Tensor, right: Tensor, columns: Tensor)
 
 def _expand(x: Tensor, orders: int, product: Product, chebyshev: bool) -> Tensor:
     """The polynomials of ``x``, ``[N, B, F]``, side by side as ``[N, B, K * F]``."""
-    basis = [x.flatten(1).contiguous()]
+    basis = [x.reshape(x.size(0), x.size(1) * x.size(2)).contiguous()]
     for order in range(1, orders):
         moved = product(basis[-1])
         # This is `2 * moved - basis[-2]` in one pass.
@@ -85,35 +88,91 @@ def _expand(x: Tensor, orders: int, product: Product, chebyshev: bool) -> Tensor
 
 def _sum(terms: Tensor, orders: int, product: Product, chebyshev: bool) -> Tensor:
     """Clenshaw's sum of each order's polynomial of its term: the adjoint of :func:`_expand`."""
-    stacked = terms.unflatten(2, (orders, terms.size(2) // orders)).movedim(2, 0).contiguous()
-    (*planes, out), earlier = stacked.flatten(2).unbind(), None
+    nodes, samples, channels = *terms.shape[:2], terms.size(2) // orders
+    stacked = terms.reshape(nodes, samples, orders, channels).permute(2, 0, 1, 3).contiguous()
+    (*planes, out), earlier = stacked.view(orders, nodes, samples * channels).unbind(), None
     for order in reversed(range(orders - 1)):
         term = planes[order] if earlier is None else planes[order] - earlier
         factor = 2 if chebyshev and order else 1
         out, earlier = term.add(product(out), alpha=factor), out if chebyshev else None
-    return out.view(stacked.shape[1:])
+    return out.view(nodes, samples, channels)
+
+
+class _Recurrence(NamedTuple):
+    """:func:`_expand` or :func:`_sum`, on one side of a matrix."""
+
+    orders: int
+    chebyshev: bool
+    expands: bool
+    side: int
+
+    def adjoint(self) -> "_Recurrence":
+        return _Recurrence(self.orders, self.chebyshev, not self.expands, 1 - self.side)
+
+    def stepwise(self, x: Tensor, product: Product) -> Tensor:
+        return (_expand if self.expands else _sum)(x, self.orders, product, self.chebyshev)
+
+    def unrecorded(self, x: Tensor, matrix: Sequence[Tensor]) -> Tensor:
+        fields = [field[self.side] for field in matrix]
+        out = self.stepwise(x.detach(), lambda plane: _csr_product(plane, *fields))
+        return out.detach()  # A view could not be edited in place.
+
+    def apply(self, x: Tensor, matrix: SparseMatrix) -> Tensor:
+        """The quickest way that autograd and the active transforms can follow."""
+        if x.numel() == 0:
+            return self.stepwise(x, lambda plane: plane)
+        if is_transformed() and are_constants(*matrix):
+            return _TransformedRecurrence.apply(x, self, lambda: matrix)
+        if is_transformed() or is_batched(x):
+            return self.stepwise(x, _scattered_product(matrix, self.side))
+        if matrix.values.requires_grad:
+            return self.stepwise(x, lambda plane: _SparseProduct.apply(plane, *matrix, self.side))
+        return _FixedRecurrence.apply(x, *self, *matrix)
 
 
 class _FixedRecurrence(torch.autograd.Function):
-    """:func:`_expand` or :func:`_sum` with a constant matrix, each the other's derivative.
-
-    Recording each step for autograd would cost more than a small step does.
-    """
+    """For a constant matrix. Recording each step would cost more than a small step does."""
 
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, orders: int, chebyshev: bool, expands: bool, side: int, *matrix: Tensor
     ) -> Tensor:
-        ctx.adjoint = orders, chebyshev, not expands, 1 - side
+        ctx.settings = orders, chebyshev, expands, side
         ctx.save_for_backward(*matrix)
-        fields = [field[side] for field in matrix]
-        recur = _expand if expands else _sum
-        out = recur(x.detach(), orders, lambda plane: _csr_product(plane, *fields), chebyshev)
-        return out.detach()  # A view could not be edited in place.
+        return _Recurrence(orders, chebyshev, expands, side).unrecorded(x, matrix)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _FixedRecurrence.apply(grad, *ctx.adjoint, *ctx.saved_tensors), *[None] * 8
+        adjoint = _Recurrence(*ctx.settings).adjoint()
+        return adjoint.apply(grad, SparseMatrix(*ctx.saved_tensors)), *[None] * 8
+
+
+class _TransformedRecurrence(torch.autograd.Function):
+    """The same with the rules of ``torch.func``, which ``torch.compile`` refuses.
+
+    The matrix comes in a function, or the transforms would wrap it.
+    """
+
+    @staticmethod
+    def forward(x: Tensor, recurrence: _Recurrence, matrix: Any) -> Tensor:
+        return recurrence.unrecorded(x, matrix())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, ctx.recurrence, ctx.matrix = inputs
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.recurrence.adjoint().apply(grad, ctx.matrix()), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
+        return ctx.recurrence.apply(tangent, ctx.matrix())
+
+    @staticmethod
+    def vmap(_: Any, axes: Any, x: Tensor, recurrence: _Recurrence, matrix: Any) -> Any:
+        x = x.movedim(axes[0], 1)  # It joins the samples.
+        return recurrence.apply(x.flatten(1, 2), matrix()).unflatten(1, x.shape[1:3]), 1
 
 
 def conv(
@@ -123,17 +182,9 @@ def conv(
     orders, out_channels, in_channels = weight.shape
     expands = in_channels <= out_channels  # Clenshaw's sum moves the narrower output instead.
 
-    def product(plane: Tensor) -> Tensor:
-        return _SparseProduct.apply(plane, *matrix, 0) if plane.numel() else plane
-
     def recur(source: Tensor) -> Tensor:
-        source = source.to(matrix.values.dtype)
-        stepwise = _expand if expands else _sum
-        if is_transformed():
-            return stepwise(source, orders, _scattered_product(matrix), chebyshev)
-        if matrix.values.requires_grad or source.numel() == 0:
-            return stepwise(source, orders, product, chebyshev)
-        return _FixedRecurrence.apply(source, orders, chebyshev, expands, 0, *matrix)
+        recurrence = _Recurrence(orders, chebyshev, expands, side=0)
+        return recurrence.apply(source.to(matrix.values.dtype), matrix)
 
     x = x.transpose(0, 1)
     if expands:
@@ -164,9 +215,3 @@ def unpool(x: Tensor, real: Tensor) -> Tensor:
     """Each node's value on the real nodes of its window, which is a row of ``real``."""
     windows = torch.where(real.unsqueeze(2), x.unsqueeze(-2), x.new_zeros(()))
     return windows.reshape(*x.shape[:-2], real.numel(), x.size(-1))
-
-
-def readout(
-    x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, matrix: SparseMatrix, chebyshev: bool
-) -> Tensor:
-    return F.linear(conv(x, filters, bias, matrix, chebyshev).relu().flatten(1), weight)

@@ -1,6 +1,8 @@
 """Tells when torch is transforming the calls, which only its own functions can follow."""
 
 import torch
+from torch import Tensor
+from torch._C import _functorch
 from torch.autograd import forward_ad
 
 
@@ -9,6 +11,25 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def is_batched(grad: torch.Tensor) -> bool:
-    """Whether a backward pass was given a stack of gradients that poses as one."""
-    return is_transformed() or torch._C._functorch.is_legacy_batchedtensor(grad)
+def is_batched(value: object) -> bool:
+    """Whether this is a stack of tensors that poses as one, as a backward pass can be given."""
+    if torch.compiler.is_compiling() or not isinstance(value, Tensor):
+        return False
+    return _functorch.is_batchedtensor(value) or _functorch.is_legacy_batchedtensor(value)
+
+
+def are_constants(*values: object) -> bool:
+    """Whether the active transforms leave these as they are, so that they need not see them."""
+    if torch.compiler.is_compiling() or any(  # `functionalize` refuses custom derivatives.
+        level.key() == _functorch.TransformType.Functionalize
+        for level in _functorch.get_interpreter_stack() or ()
+    ):
+        return False
+    with torch._C._DisableFuncTorch():
+        return not any(
+            _functorch.is_functorch_wrapped_tensor(tensor)
+            or tensor.requires_grad
+            or forward_ad.unpack_dual(tensor).tangent is not None
+            for tensor in values
+            if isinstance(tensor, Tensor)
+        )

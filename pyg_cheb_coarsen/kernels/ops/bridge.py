@@ -1,7 +1,8 @@
 """What every operator needs to pass between torch and the compiled kernels."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ from torch import Tensor
 from ..transformed import is_transformed
 
 _MIN_ITEMS = 1 << 16  # Below this, calling an operator costs more than it saves.
+
+Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
 def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
@@ -20,6 +23,25 @@ def is_compiled(x: Tensor, *others: Tensor | None) -> bool:
         for tensor in (x, *others)
         if tensor is not None
     )
+
+
+def is_narrow_float(x: Tensor) -> bool:
+    return x.dtype in (torch.bfloat16, torch.float16) and x.is_cpu
+
+
+def in_float32(function: Function) -> Function:
+    """Gives a CPU's half precision to the kernels, which are many times faster than torch on it."""
+
+    def widened(value: Any) -> Any:
+        return value.float() if isinstance(value, Tensor) and is_narrow_float(value) else value
+
+    @functools.wraps(function)
+    def wrapper(x: Tensor, *others: Any, **options: Any) -> Tensor:
+        if not is_narrow_float(x):
+            return function(x, *others, **options)
+        return function(x.float(), *map(widened, others), **options).to(x.dtype)
+
+    return cast(Function, wrapper)
 
 
 def is_worth_a_call(x: Tensor, *others: Tensor) -> bool:
@@ -68,10 +90,10 @@ def basis_shape(x: Tensor, orders: int) -> list[int]:
     return [layout.groups, orders, nodes, layout.pitch]
 
 
-def portable_grads(
+def differentiable_grads(
     function: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
 ) -> list[Tensor | None]:
-    """Gradients that can be differentiated again, which those of the compiled kernels cannot."""
+    """The gradients through ``function``, the twin of a kernel that has no second derivative."""
     # Aliases keep the derivatives partial if one input was computed from another.
     aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
     wanted = [tensor for tensor in aliases if tensor is not None and tensor.requires_grad]

@@ -1,5 +1,6 @@
 """The polynomial filter."""
 
+import functools
 import math
 from typing import Any
 
@@ -13,9 +14,10 @@ from .bridge import (
     as_csr,
     as_tensors,
     basis_shape,
+    differentiable_grads,
+    in_float32,
     is_compiled,
     needs_grad,
-    portable_grads,
 )
 from .operator import operator
 
@@ -34,6 +36,7 @@ def fits_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMa
     )
 
 
+@in_float32
 def conv(
     x: Tensor, weight: Tensor, bias: Tensor | None, matrix: SparseMatrix, chebyshev: bool
 ) -> Tensor:
@@ -159,8 +162,8 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
     def twin(x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
         return portable.conv(x, weight, bias, matrix._replace(values=values), chebyshev)
 
-    if torch.is_grad_enabled():
-        *grads, values_grad = portable_grads(twin, (x, weight, bias, matrix.values), grad)
+    if need_values and torch.is_grad_enabled():
+        *grads, values_grad = differentiable_grads(twin, (x, weight, bias, matrix.values), grad)
     elif need_values:
         *grads, values_grad = _learned_backward(grad, x, weight, *matrix, chebyshev, need_x)
     else:
@@ -170,4 +173,37 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
     return *grads, None, None, values_grad, None, None, None
 
 
+def _save_again(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    grad, x, weight, _, *fields, ctx.chebyshev, _, _ = inputs
+    ctx.save_for_backward(grad, x, weight, *fields)
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate_again(
+    ctx: Any, x_step: Tensor | None, weight_step: Tensor | None, bias_step: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    """The filter is linear in ``x`` and in ``weight``, so its kernels give every derivative."""
+    grad, x, weight, *fields = ctx.saved_tensors
+    need_grad, need_x, need_weight = ctx.needs_input_grad[:3]
+    matrix, chebyshev = SparseMatrix(*fields), ctx.chebyshev
+    terms = []
+    if need_grad and x_step is not None:
+        terms.append(conv(x_step, weight, None, matrix, chebyshev))
+    if need_grad and weight_step is not None:
+        terms.append(conv(x, weight_step, None, matrix, chebyshev))
+    if need_grad and bias_step is not None:
+        terms.append(bias_step.expand_as(grad))
+    needs = need_x and weight_step is not None, need_weight and x_step is not None
+    grads = None, None
+    if any(needs):
+        steps = x if x_step is None else x_step, weight if weight_step is None else weight_step
+        grads = _backward(grad, *steps, None, *matrix, chebyshev, *needs)[:2]
+    return (
+        functools.reduce(torch.add, terms) if terms else None,
+        *(g if need else None for g, need in zip(grads, needs, strict=True)),
+        *[None] * 8,
+    )
+
+
 _forward.register_autograd(_differentiate, setup_context=_save)
+_backward.register_autograd(_differentiate_again, setup_context=_save_again)

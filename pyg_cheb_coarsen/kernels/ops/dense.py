@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .bridge import as_array, is_compiled
+from .bridge import as_array, in_float32, is_compiled
 from .operator import operator
 
 _MIN_WORK = 1 << 22  # Below this many multiply-adds, calling a kernel costs more than it saves.
@@ -14,6 +14,7 @@ _MIN_COLUMNS = 512  # On shorter rows, adding up the lanes is too much of the wo
 _ROWS_PER_TRIP = 8  # Moving the weights takes at least as long as multiplying so many rows.
 
 
+@in_float32
 def dense(x: Tensor, weight: Tensor) -> Tensor:
     """``x @ weight.T`` for a few long rows ``x``, compiled where that pays."""
     fits = is_compiled(x, weight) and weight.shape[1:] == (x.size(1),)
@@ -23,6 +24,7 @@ def dense(x: Tensor, weight: Tensor) -> Tensor:
     return F.linear(x, weight)
 
 
+@in_float32
 def product(left: Tensor, right: Tensor, transpose: bool = False) -> Tensor:
     """``left @ right``, or ``left.T @ right``, compiled where that pays."""
     fits = is_compiled(left, right) and left.size(0 if transpose else 1) == right.size(0)

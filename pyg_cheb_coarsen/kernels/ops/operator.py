@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from ..transformed import is_batched
 
 
 class Operator:
@@ -19,7 +22,19 @@ class Operator:
             f"pyg_cheb_coarsen::{name}", function, mutates_args=(), device_types="cpu"
         )
         self.register_fake = self._registered.register_fake
+        self._registered.register_vmap(self._one_by_one)
         self._function = self._direct = function
+
+    def _one_by_one(self, info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[Any, int]:
+        """Serves a backward pass that is given a stack of gradients."""
+
+        def call(index: int) -> Any:
+            pairs = zip(inputs, axes, strict=True)
+            return self._registered(
+                *(a.select(axis, index) if isinstance(axis, int) else a for a, axis in pairs)
+            )
+
+        return tree_map(lambda *parts: torch.stack(parts), *map(call, range(info.batch_size))), 0
 
     def register_autograd(self, backward: Any, setup_context: Any) -> None:
         self._registered.register_autograd(backward, setup_context=setup_context)
@@ -39,6 +54,7 @@ class Operator:
             or type(x) is not Tensor
             or torch.jit.is_tracing()
             or torch._C._len_torch_dispatch_stack()
+            or any(map(is_batched, (x, *others)))
         ):
             return self._registered(x, *others)
         return self._direct(x, *others)

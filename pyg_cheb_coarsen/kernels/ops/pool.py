@@ -58,7 +58,7 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
     (winners,) = ctx.saved_tensors
     if grad is not None and torch.is_grad_enabled():  # The same, but differentiable.
         won = winners.unsqueeze(2) == torch.arange(ctx.size).unsqueeze(1)
-        grad = torch.where(won, grad.unsqueeze(2), 0).flatten(1, 2)
+        grad = torch.where(won, grad.unsqueeze(2), 0).reshape(grad.size(0), -1, grad.size(2))
     elif grad is not None:
         grad = _backward(grad, winners, ctx.size)
     return grad, None, None, None

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import portable
 from ..sparse import SparseMatrix
 from .bridge import (
     as_array,
     as_csr,
     as_tensors,
     basis_shape,
+    differentiable_grads,
+    in_float32,
     is_compiled,
     needs_grad,
-    portable_grads,
 )
 from .conv import conv, fits_kernel
 from .dense import dense
@@ -26,10 +26,11 @@ _MIN_CHANNELS = 5  # Fewer would leave most lanes empty, twice.
 _CHEAP_DEPTH = 32  # So few orders times channels are quicker to mix twice than to store the result.
 
 
+@in_float32
 def readout(
     x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, matrix: SparseMatrix, chebyshev: bool
 ) -> Tensor:
-    """:func:`portable.readout`, fused where computing the activation twice beats keeping it."""
+    """:func:`_unfused`, fused where computing the activation twice beats keeping it."""
     orders, out_channels, in_channels = filters.shape
     depth = orders * in_channels
     is_wide = out_channels >= max(in_channels, _MIN_CHANNELS)
@@ -44,6 +45,12 @@ def readout(
         and not needs_grad(matrix.values)
     ):
         return _forward(x, filters, bias, weight, *matrix, chebyshev, basis_shape(x, orders))[0]
+    return _unfused(x, filters, bias, weight, matrix, chebyshev)
+
+
+def _unfused(
+    x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, matrix: SparseMatrix, chebyshev: bool
+) -> Tensor:
     return dense(conv(x, filters, bias, matrix, chebyshev).relu().flatten(1), weight)
 
 
@@ -100,8 +107,8 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
     basis, x, filters, bias, weight, *matrix = ctx.saved_tensors
     grads: list[Tensor | None] = [None] * 3
     if grad is not None and torch.is_grad_enabled():
-        twin = partial(portable.readout, x, matrix=SparseMatrix(*matrix), chebyshev=ctx.chebyshev)
-        grads = portable_grads(twin, (filters, bias, weight), grad)
+        twin = partial(_unfused, x, matrix=SparseMatrix(*matrix), chebyshev=ctx.chebyshev)
+        grads = differentiable_grads(twin, (filters, bias, weight), grad)
     elif grad is not None:
         grads = list(_backward(grad, x, basis, filters, bias, weight))
     return None, *grads, *[None] * 6

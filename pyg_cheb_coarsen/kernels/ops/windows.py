@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from .. import portable
-from ..transformed import is_batched
 from .bridge import as_array, is_worth_a_call, needs_grad
 from .operator import operator
 
@@ -48,11 +47,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (shares,) = ctx.saved_tensors
-    if not is_batched(grad):
-        return _apply(grad, shares, not ctx.summing), None, None
-    if ctx.summing:
-        return portable.unpool(grad, shares != 0) * shares.view(-1, 1), None, None
-    return portable.window_sum(grad, shares), None, None
+    return _apply(grad, shares, not ctx.summing), None, None
 
 
 _apply.register_autograd(_differentiate, setup_context=_save)

@@ -60,6 +60,14 @@ def test_float32_is_as_precise_as_the_recurrence(filter, calls):
     assert (out - exact).norm() < 1e-5 * exact.norm()
 
 
+def test_half_precision_is_rounded_once():
+    model, x = small_net()
+    (conv,), (level,), x = model.bfloat16().convs, model.levels, x.bfloat16()
+    out = by_frequency.filter_by_frequency(conv, x, Adjacency(level.edge_index, level.edge_weight))
+    exact = conv.double()(x.double(), level.edge_index, level.edge_weight)
+    torch.testing.assert_close(out, exact.bfloat16(), rtol=2**-7, atol=1e-4)
+
+
 def test_second_derivatives(calls):
     model, x = small_net()
     model, x = model.double(), x.double().requires_grad_()

@@ -45,6 +45,19 @@ def test_untidy_graphs(seed, normalization):
     assert_equal_layers(layers, graph.x.requires_grad_(), graph.edge_index, weight, None, 7.0)
 
 
+@pytest.mark.parametrize("normalization", ["sym", "rw", None])
+def test_a_negative_weight_can_give_the_largest_entry(normalization):
+    graph = undirected([(0, 1), (0, 2), (1, 3), (2, 3)], [-5, 6, 6, -5])
+    x, weight = torch.randn(4, 2).double().requires_grad_(), graph.edge_weight.double()
+    assert_equal_layers(pair(2, 3, 4, normalization), x, graph.edge_index, weight)
+
+
+def test_equal_bytes_in_another_layout_are_another_graph():
+    layers, x, ids = pair(2, 3, 3), torch.randn(9, 2).double(), torch.randint(9, (40,))
+    for edge_index in (ids.view(2, 20), ids.view(20, 2).T, ids.view(2, 20)[:, ::2]):
+        assert_equal_layers(layers, x, edge_index)
+
+
 @pytest.mark.parametrize("dtype", [torch.float, torch.double])
 @pytest.mark.parametrize("seed", range(40))
 def test_random_shapes_and_teams(seed, dtype, threads):

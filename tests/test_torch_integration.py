@@ -51,6 +51,8 @@ def test_opcheck():
         (library.product, leaf(4, 8), leaf(4, 5), True),
         (library.product, leaf(3, 8), leaf(3, 5), True),
         (library.product, leaf(3, 8), leaf(3, 1024), True),
+        (library.gate, leaf(4, 3), None),
+        (library.gate, leaf(4, 3), leaf(4, 3).detach()),
         (library.swap, leaf(4, 3, 2)),
         (library.batched_product, leaf(2, 4, 3), leaf(2, 3, 5)),
         (library.max_pool, leaf(2, 8, 3), real, 2, True),
@@ -117,6 +119,15 @@ def test_dense_equals_linear(shape):
     assert_same_function(ops.product(x, weight.T), x @ weight.T, [x, weight])
     assert_same_function(ops.product(x.T, weight.T, transpose=True), x @ weight.T, [x, weight])
     assert gradgradcheck(torch.ops.pyg_cheb_coarsen.dense, (leaf(min(len(x), 5), 3), leaf(4, 3)))
+
+
+def test_a_large_relu_equals_torchs():
+    x = leaf(1100, 1000).T
+    assert ops.relu(x).grad_fn.name() != x.relu().grad_fn.name()
+    cubes = [function(x).pow(3).sum() for function in (ops.relu, torch.relu)]
+    assert_same_function(*(torch.autograd.grad(y, x, create_graph=True)[0] for y in cubes), [x])
+    x = x.detach().masked_fill(x > 2, torch.nan).masked_fill(x < -2, -torch.inf)
+    torch.testing.assert_close(ops.relu(x), x.relu(), rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("rows", [1, 9])

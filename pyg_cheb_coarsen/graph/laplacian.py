@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ..kernels.ops.bridge import as_array, copy_to_array, is_narrow_float, needs_grad
+from ..kernels.ops.bridge import as_array, is_narrow_float, needs_grad, reused_copy
 from ..kernels.sparse import SparseMatrix, check_size, finished, sort_by_node
 from ..kernels.transformed import are_constants, is_transformed
 from .adjacency import Adjacency, check_node_ids
@@ -156,9 +156,7 @@ class _Laplacian:
         edge_index, weight = adjacency.edge_index(num_nodes), adjacency.weight
         check_node_ids("edge_index", edge_index, num_nodes)
         check_size(adjacency.num_edges + num_nodes)
-        weight = (
-            torch.ones(adjacency.num_edges, dtype=exact) if weight is None else weight.to(exact)
-        )
+        weight = edge_index.new_empty(0, dtype=exact) if weight is None else weight.to(exact)
         scale = np.ones(0 if self.rescale else 1)
         if self.rescale and self.lambda_max is not None:
             scale = as_array(_scale(self.lambda_max.double(), self.batch, num_nodes))
@@ -198,7 +196,7 @@ def _traceable_matrix(
     memo = _memos.setdefault(edge_index, {}).setdefault((normalization, rescale, reverse), Memo())
     matrix = memo.get((*builder.key(), "fixed"), lambda: builder.by_kernel(fixed_shape=True))
     # Copies, because a compiled model may overwrite what an operator returns.
-    return [torch.from_numpy(copy_to_array(field)) for field in matrix]
+    return [reused_copy(field) for field in matrix]
 
 
 @_traceable_matrix.register_fake

@@ -29,8 +29,11 @@ def fingerprint(tensor: Tensor | None) -> Hashable:
         return None
     if tensor.is_cpu:
         content = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
-        digest = xxhash.xxh3_128_intdigest(content.contiguous().numpy(force=True).data)
-        return tensor.dtype, tensor.shape, digest
+        # An `edge_index` made by `pairs.T` is read where it lies.
+        is_flipped = not tensor.is_contiguous() and tensor.dim() == 2 and tensor.T.is_contiguous()
+        content = content.T if is_flipped else content.contiguous()
+        digest = xxhash.xxh3_128_intdigest(content.numpy(force=True).data)
+        return tensor.dtype, tensor.shape, is_flipped, digest
     if tensor.is_inference():  # Its edits are not counted.
         return object()
     place = tensor.device, tensor.data_ptr(), tensor.stride()

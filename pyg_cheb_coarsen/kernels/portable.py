@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .sparse import SparseMatrix
-from .transformed import are_constants, is_batched, is_transformed
+from .transformed import any_batched, are_constants, is_transformed
 
 Product = Callable[[Tensor], Tensor]
 
@@ -44,7 +44,7 @@ class _SparseProduct(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, *matrix), side = ctx.saved_tensors, ctx.side
         x_grad = values_grad = None
-        if ctx.needs_input_grad[0] and is_batched(grad):
+        if ctx.needs_input_grad[0] and any_batched(grad):
             x_grad = _scattered_product(SparseMatrix(*matrix), 1 - side)(grad)
         elif ctx.needs_input_grad[0]:
             x_grad = _SparseProduct.apply(grad.contiguous(), *matrix, 1 - side)
@@ -123,7 +123,7 @@ class _Recurrence(NamedTuple):
             return self.stepwise(x, lambda plane: plane)
         if is_transformed() and are_constants(*matrix):
             return _TransformedRecurrence.apply(x, self, lambda: matrix)
-        if is_transformed() or is_batched(x):
+        if is_transformed() or any_batched(x):
             return self.stepwise(x, _scattered_product(matrix, self.side))
         if matrix.values.requires_grad:
             return self.stepwise(x, lambda plane: _SparseProduct.apply(plane, *matrix, self.side))

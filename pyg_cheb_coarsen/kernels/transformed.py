@@ -11,11 +11,14 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def is_batched(value: object) -> bool:
-    """Whether this is a stack of tensors that poses as one, as a backward pass can be given."""
-    if torch.compiler.is_compiling() or not isinstance(value, Tensor):
-        return False
-    return _functorch.is_batchedtensor(value) or _functorch.is_legacy_batchedtensor(value)
+def any_batched(*values: object) -> bool:
+    """Whether one is a stack of tensors that poses as one, as a backward pass can be given."""
+    for value in () if torch.compiler.is_compiling() else values:
+        if type(value) is Tensor and (
+            _functorch.is_batchedtensor(value) or _functorch.is_legacy_batchedtensor(value)
+        ):
+            return True
+    return False
 
 
 def are_constants(*values: object) -> bool:

@@ -14,7 +14,7 @@ from ..graph.adjacency import Adjacency
 from ..graph.fourier import polynomial_spectrum
 from ..graph.memo import Memo
 from ..kernels import ops
-from ..kernels.ops.bridge import needs_grad
+from ..kernels.ops.bridge import needs_grad, widened
 from ..kernels.ops.conv import fits_kernel
 from ..kernels.transformed import is_transformed
 from .graph_fourier import apply_response
@@ -53,8 +53,9 @@ def filter_by_frequency(
         return None
     if len(conv.lins) == 1 or not _is_quicker(conv, x, adjacency.num_edges):
         return None
-    weight, matrix = conv.stacked_weight(), conv.laplacian(x, adjacency)
-    if not fits_kernel(x, weight, conv.bias, matrix) or needs_grad(matrix.values):
+    matrix, dtype = conv.laplacian(x, adjacency), x.dtype
+    x, weight, bias = map(widened, (x, conv.stacked_weight(), conv.bias))
+    if not fits_kernel(x, weight, bias, matrix) or needs_grad(matrix.values):
         return None
     memo = _spectra.setdefault(conv, Memo())
     if (spectrum := polynomial_spectrum(memo, matrix, len(weight), conv.chebyshev)) is None:
@@ -64,4 +65,5 @@ def filter_by_frequency(
         x = x.masked_fill(~wanted[:, None], 0)
     with torch.autocast("cpu", enabled=False):  # As precise as the recurrence.
         response = ops.product(polynomials, weight.mT.flatten(1))
-        return apply_response(x, vectors, response.unflatten(1, weight.mT.shape[1:]), conv.bias)
+        out = apply_response(x, vectors, response.unflatten(1, weight.mT.shape[1:]), bias)
+    return out.to(dtype)

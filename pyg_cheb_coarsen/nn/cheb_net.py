@@ -194,7 +194,7 @@ class ChebNet(torch.nn.Module):
                 return ops.readout(x, filters, conv.bias, weight, matrix, conv.chebyshev)
             else:
                 x = conv(x, level.edge_index, level.edge_weight)
-            x = x.relu() if size is None else ops.max_pool(x, level.real_mask, size, relu=True)
+            x = ops.relu(x) if size is None else ops.max_pool(x, level.real_mask, size, relu=True)
         return ops.dense(x.flatten(1), weight)
 
     def save(self, path: storage.PathLike) -> None:

@@ -8,6 +8,7 @@ from .conv import conv
 from .dense import dense, product
 from .pool import max_pool
 from .readout import readout
+from .relu import relu
 from .windows import unpool, window_sum
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "max_pool",
     "product",
     "readout",
+    "relu",
     "swap",
     "unpool",
     "window_sum",

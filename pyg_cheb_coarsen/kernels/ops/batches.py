@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .bridge import as_array, copy_to_array, is_worth_a_call
+from .bridge import as_array, is_worth_a_call, reused_copy
 from .operator import operator
 
 _MIN_COLUMNS = 8  # Fewer leave the vector lanes empty.
@@ -28,7 +28,7 @@ def batched_product(left: Tensor, right: Tensor) -> Tensor:
 
 @operator("swap")
 def _swap(x: Tensor) -> Tensor:
-    return torch.from_numpy(copy_to_array(x.transpose(0, 1)))
+    return reused_copy(x.transpose(0, 1))
 
 
 @_swap.register_fake

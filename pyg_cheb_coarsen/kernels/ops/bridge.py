@@ -29,11 +29,12 @@ def is_narrow_float(x: Tensor) -> bool:
     return x.dtype in (torch.bfloat16, torch.float16) and x.is_cpu
 
 
+def widened(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and is_narrow_float(value) else value
+
+
 def in_float32(function: Function) -> Function:
     """Gives a CPU's half precision to the kernels, which are many times faster than torch on it."""
-
-    def widened(value: Any) -> Any:
-        return value.float() if isinstance(value, Tensor) and is_narrow_float(value) else value
 
     @functools.wraps(function)
     def wrapper(x: Tensor, *others: Any, **options: Any) -> Tensor:
@@ -57,16 +58,18 @@ def needs_grad(tensor: Tensor) -> bool:
 def as_array(tensor: Tensor | None) -> Any:
     if tensor is None:
         return None
-    return tensor.numpy(force=True) if tensor.is_contiguous() else copy_to_array(tensor)
+    return (tensor if tensor.is_contiguous() else reused_copy(tensor)).numpy(force=True)
 
 
-def copy_to_array(tensor: Tensor) -> Any:
-    """A contiguous copy, in reused memory."""
+def reused_like(tensor: Tensor) -> Tensor:
+    """A contiguous tensor to fill, in reused memory."""
     from ..cpu.buffers import empty
 
-    array = empty(tuple(tensor.shape), tensor.numpy(force=True).dtype)
-    torch.from_numpy(array).copy_(tensor.detach())
-    return array
+    return torch.from_numpy(empty(tuple(tensor.shape), tensor.numpy(force=True).dtype))
+
+
+def reused_copy(tensor: Tensor) -> Tensor:
+    return reused_like(tensor).copy_(tensor.detach())
 
 
 def as_tensors(like: Tensor, arrays: Sequence[Any]) -> Any:

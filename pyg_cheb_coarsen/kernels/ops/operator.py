@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from ..transformed import is_batched
+from ..transformed import any_batched, is_transformed
 
 
 class Operator:
@@ -23,7 +23,7 @@ class Operator:
         )
         self.register_fake = self._registered.register_fake
         self._registered.register_vmap(self._one_by_one)
-        self._function = self._direct = function
+        self._function = self._recorded = function
 
     def _one_by_one(self, info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[Any, int]:
         """Serves a backward pass that is given a stack of gradients."""
@@ -46,7 +46,7 @@ class Operator:
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         differentiable: Any = type("CompiledKernel", (torch.autograd.Function,), methods)
-        self._direct = differentiable.apply
+        self._recorded = differentiable.apply
 
     def __call__(self, x: Tensor, *others: Any) -> Any:
         if (
@@ -54,10 +54,11 @@ class Operator:
             or type(x) is not Tensor
             or torch.jit.is_tracing()
             or torch._C._len_torch_dispatch_stack()
-            or any(map(is_batched, (x, *others)))
+            or any_batched(x, *others)
         ):
             return self._registered(x, *others)
-        return self._direct(x, *others)
+        is_recorded = torch.is_grad_enabled() or is_transformed()
+        return (self._recorded if is_recorded else self._function)(x, *others)
 
 
 def operator(name: str) -> Callable[[Callable[..., Any]], Operator]:

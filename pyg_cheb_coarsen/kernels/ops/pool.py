@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from .. import portable
-from .bridge import as_array, as_tensors, is_compiled
+from .bridge import as_array, as_tensors, in_float32, is_compiled
 from .operator import operator
 
 
+@in_float32
 def max_pool(x: Tensor, real: Tensor, size: int, relu: bool = False) -> Tensor:
     """:func:`portable.max_pool`, compiled where it can be."""
     if (

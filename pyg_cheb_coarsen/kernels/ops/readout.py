@@ -20,6 +20,7 @@ from .bridge import (
 from .conv import conv, fits_kernel
 from .dense import dense
 from .operator import operator
+from .relu import relu
 
 _MIN_SAMPLES = 4  # With fewer, the activation is small beside the weights.
 _MIN_CHANNELS = 5  # Fewer would leave most lanes empty, twice.
@@ -51,7 +52,7 @@ def readout(
 def _unfused(
     x: Tensor, filters: Tensor, bias: Tensor, weight: Tensor, matrix: SparseMatrix, chebyshev: bool
 ) -> Tensor:
-    return dense(conv(x, filters, bias, matrix, chebyshev).relu().flatten(1), weight)
+    return dense(relu(conv(x, filters, bias, matrix, chebyshev)).flatten(1), weight)
 
 
 @operator("readout")

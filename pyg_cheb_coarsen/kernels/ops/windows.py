@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import portable
-from .bridge import as_array, is_worth_a_call, needs_grad
+from .bridge import as_array, in_float32, is_worth_a_call, needs_grad
 from .operator import operator
 
 
@@ -14,6 +14,7 @@ def _pays(x: Tensor, *others: Tensor) -> bool:
     return is_worth_a_call(x, *others) and x.size(2) > 1  # One channel would leave the lanes empty.
 
 
+@in_float32
 def window_sum(x: Tensor, shares: Tensor) -> Tensor:
     """:func:`portable.window_sum` for ``[B, N, F]``, compiled where that pays."""
     if _pays(x, shares) and x.size(1) == shares.numel() and not needs_grad(shares):
@@ -21,6 +22,7 @@ def window_sum(x: Tensor, shares: Tensor) -> Tensor:
     return portable.window_sum(x, shares)
 
 
+@in_float32
 def unpool(x: Tensor, real: Tensor) -> Tensor:
     """:func:`portable.unpool` for ``[B, N, F]``, compiled where that pays."""
     if _pays(x) and real.is_cpu and x.size(1) == real.size(0):

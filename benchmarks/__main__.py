@@ -9,13 +9,14 @@ import torch
 from .coarsening import coarsening
 from .filters import filters
 from .job import job
+from .modes import modes
 from .padding import padding
 from .steps import scaling, steps, sweep, tiny
 from .workloads import WORKLOADS
 
 SUITES = {
     suite.__name__: suite
-    for suite in (steps, sweep, tiny, scaling, job, coarsening, padding, filters)
+    for suite in (steps, sweep, tiny, modes, scaling, job, coarsening, padding, filters)
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

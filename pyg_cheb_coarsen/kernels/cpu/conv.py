@@ -114,13 +114,19 @@ class Pass:
             mixer.spread(wave, wide[wave.part], flat_weight, flat_bias)
 
 
+def _takes_no_more_room(x: Array, channels: int) -> bool:
+    """Whether fewer ``channels`` would only mean more padding. Clenshaw's sum is then slower."""
+    own, other = (Layout.of(len(x), 1, count, 1, x.itemsize) for count in (x.shape[2], channels))
+    return own.groups * own.pitch <= other.groups * other.pitch
+
+
 def forward(
     x: Array, weight: Array, bias: Array | None, matrix: Matrix, chebyshev: bool, keep_basis: bool
 ) -> tuple[Array, Array | None]:
     """The filter's output, and the basis of ``x`` if it is to be kept for :func:`backward`."""
     orders, out_channels, in_channels = weight.shape
     weight = weight.swapaxes(1, 2)
-    if keep_basis or in_channels <= out_channels:
+    if keep_basis or in_channels <= out_channels or _takes_no_more_room(x, out_channels):
         trip = Pass(x, orders, out_channels, matrix, chebyshev)
         basis = trip.layout.allocate(trip.layout.groups, x.dtype) if keep_basis else None
         return trip.mix_basis(trip.waves.expanded(basis), weight=weight, bias=bias)[0], basis

@@ -24,7 +24,7 @@ from .nn import (
 )
 from .transforms import GraclusCoarsen
 
-__version__ = "0.2.7"
+__version__ = "0.2.8"
 
 __all__ = [
     "ChebNet",

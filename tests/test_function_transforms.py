@@ -6,7 +6,18 @@ import pytest
 import torch
 from helpers import assert_same_function
 from torch.autograd import forward_ad, functional
-from torch.func import functional_call, functionalize, grad, hessian, jacfwd, jacrev, vmap
+from torch.func import (
+    functional_call,
+    functionalize,
+    grad,
+    hessian,
+    jacfwd,
+    jacrev,
+    jvp,
+    linearize,
+    vmap,
+)
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, PermutedMaxPool, WaveletConv
@@ -29,6 +40,10 @@ TRANSFORMS = {
     "forward_ad": forward_mode,
     "forward over forward": lambda function: jacfwd(jacfwd(lambda x: function(x.sin()).tanh())),
     "vectorized": lambda function: partial(functional.jacobian, function, vectorize=True),
+    "vectorized forward": lambda function: partial(
+        functional.jacobian, function, vectorize=True, strategy="forward-mode"
+    ),
+    "linearize": lambda function: lambda x: linearize(function, x)[1](x.cos()),
 }
 
 
@@ -82,6 +97,34 @@ def test_weights_that_are_learned_outside_a_transform(transform):
     weight = graph.edge_weight.double().requires_grad_()
     layers = (partial(c, edge_index=graph.edge_index, edge_weight=weight) for c in (fast, stock))
     assert_same_function(*(TRANSFORMS[transform](layer)(x) for layer in layers), [weight])
+
+
+def test_a_tangent_that_enters_the_backward_pass_is_never_dropped():
+    x, stack = torch.randn(16, 2).requires_grad_(), torch.randn(2, 16, 3)
+    out = FastChebConv(2, 3, 3)(x, pixel_graph(4).edge_index)
+
+    def backward(grad, **options):
+        return torch.autograd.grad(out, x, grad, retain_graph=True, **options)[0]
+
+    tangent = forward_mode(partial(backward, create_graph=True))(stack[0])
+    torch.testing.assert_close(tangent, backward(stack[0].cos()))
+    with pytest.raises(RuntimeError):
+        jvp(vmap(backward), (stack,), (stack,))
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, grad], ids=["plain", "grad"])
+def test_a_trace_follows_the_edges_that_it_is_given(transform):
+    conv, x, (first, second) = (
+        FastChebConv(2, 3, 3),
+        torch.randn(6, 2),
+        torch.randint(6, (2, 2, 20)),
+    )
+
+    def function(x, edge_index):
+        return transform(lambda x: conv(x, edge_index).tanh().sum())(x)
+
+    conv(x, first)  # Its Laplacian is now remembered.
+    torch.testing.assert_close(make_fx(function)(x, first)(x, second), function(x, second))
 
 
 class Pooled(torch.nn.Module):

@@ -10,7 +10,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..kernels.ops.bridge import as_array, is_narrow_float, needs_grad, reused_copy
 from ..kernels.sparse import SparseMatrix, check_size, finished, sort_by_node
-from ..kernels.transformed import are_constants, is_transformed
+from ..kernels.transformed import are_constants, is_traced, is_transformed
 from .adjacency import Adjacency, check_node_ids
 from .memo import Memo, fingerprints
 
@@ -59,7 +59,7 @@ def _scale(lambda_max: Tensor, batch: Tensor | None, num_nodes: int) -> Tensor:
             f"'lambda_max' has {len(scale)} values, one for each graph, so 'batch' must give "
             f"the graph of each of the {num_nodes} nodes."
         )
-    if batch.is_cpu and not torch.compiler.is_compiling() and (batch >= len(scale)).any():
+    if batch.is_cpu and not is_traced() and (batch >= len(scale)).any():
         raise ValueError(
             f"'batch' names {int(batch.max()) + 1} graphs, and 'lambda_max' only {len(scale)}."
         )
@@ -136,7 +136,7 @@ class _Laplacian:
 
     def pattern(self) -> tuple[Tensor, ...]:
         edge_index = self.adjacency.edge_index(self.num_nodes)
-        sort = _traceable_pattern if torch.compiler.is_compiling() else _csr_pattern
+        sort = _traceable_pattern if is_traced() else _csr_pattern
         return sort(edge_index.flip(0) if self.reverse else edge_index, self.num_nodes)
 
     def portable(self, pointers: Tensor, neighbors: Tensor, order: Tensor) -> SparseMatrix:
@@ -223,7 +223,8 @@ def _as_tensor(lambda_max: Tensor | float | None, x: Tensor) -> Tensor | None:
 def _is_compiling_for_now() -> bool:
     """An exported model is not traced again when its weights come to need a gradient."""
     # In torch 2.7, `is_exporting()` is true under torch.compile too.
-    return torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag
+    is_compiling = torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag
+    return is_compiling and not is_transformed()
 
 
 def _check_device(adjacency: Adjacency, x: Tensor) -> None:
@@ -256,14 +257,12 @@ def prepare_laplacian(
         graphs = None if largest is None or largest.numel() == 1 else batch
         return num_nodes, dtype, normalization, rescale, largest, graphs, reverse
 
-    if is_transformed() and are_constants(*adjacency.indices, adjacency.weight, lambda_max, batch):
+    if not is_transformed() and not is_traced():
+        return _Laplacian(adjacency, *settings()).remembered(memo)
+    if are_constants(*adjacency.indices, adjacency.weight, lambda_max, batch):
         with torch._C._DisableFuncTorch():  # Or what is remembered would belong to the transform.
             return _Laplacian(adjacency, *settings()).remembered(memo)
-    builder = _Laplacian(adjacency, *settings())
-    if not is_transformed():
-        if not torch.compiler.is_compiling():
-            return builder.remembered(memo)
-        if _is_compiling_for_now() and builder.is_fixed() and x.is_cpu and not adjacency.is_sparse:
-            edges = adjacency.indices[0], adjacency.weight
-            return SparseMatrix(*_traceable_matrix(*edges, *settings()))
+    builder = _Laplacian(adjacency, *(arguments := settings()))
+    if _is_compiling_for_now() and builder.is_fixed() and x.is_cpu and not adjacency.is_sparse:
+        return SparseMatrix(*_traceable_matrix(adjacency.indices[0], adjacency.weight, *arguments))
     return builder.portable(*builder.pattern())

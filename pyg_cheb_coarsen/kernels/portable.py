@@ -1,4 +1,4 @@
-"""The kernels in plain torch, for other devices and dtypes, and for double backward."""
+"""The kernels in plain torch, for other devices and for the derivatives that they lack."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 
 from .sparse import SparseMatrix
 from .transformed import any_batched, are_constants, is_transformed
@@ -121,7 +122,7 @@ class _Recurrence(NamedTuple):
         """The quickest way that autograd and the active transforms can follow."""
         if x.numel() == 0:
             return self.stepwise(x, lambda plane: plane)
-        if is_transformed() and are_constants(*matrix):
+        if is_transformed() and are_constants(*matrix) and not is_legacy_batchedtensor(x):
             return _TransformedRecurrence.apply(x, self, lambda: matrix)
         if is_transformed() or any_batched(x):
             return self.stepwise(x, _scattered_product(matrix, self.side))

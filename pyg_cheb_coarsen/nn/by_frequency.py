@@ -16,7 +16,7 @@ from ..graph.memo import Memo
 from ..kernels import ops
 from ..kernels.ops.bridge import needs_grad, widened
 from ..kernels.ops.conv import fits_kernel
-from ..kernels.transformed import is_transformed
+from ..kernels.transformed import is_traced, is_transformed
 from .graph_fourier import apply_response
 from .polynomial_conv import PolynomialFilter
 
@@ -49,7 +49,7 @@ def filter_by_frequency(
 
     Nodes outside the mask ``wanted`` have no edges. They are cleared, or a NaN there would spread.
     """
-    if torch.compiler.is_compiling() or is_transformed() or not x.is_cpu:
+    if is_traced() or is_transformed() or not x.is_cpu:
         return None
     if len(conv.lins) == 1 or not _is_quicker(conv, x, adjacency.num_edges):
         return None

@@ -76,7 +76,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
 
 
 def working(shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """:func:`empty` for what torch never sees. A tiny one is not worth aligning."""
+    """:func:`empty` for what only kernels compute with. A tiny one is not worth aligning."""
     return np.empty(shape, dtype) if math.prod(shape) < _SMALLEST_ALIGNED else empty(shape, dtype)
 
 

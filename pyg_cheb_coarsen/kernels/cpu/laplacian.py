@@ -1,7 +1,7 @@
 """The compiled twin of the Laplacian in ``graph/laplacian.py``, for graphs without gradients.
 
-A new graph at each step pays for it each time, so it reads the edges only twice and stores nothing
-for them but the result. Side 0 has a row for each target, and side 1 for each source.
+A new graph at each step pays for it each time, so it stores nothing for an edge but the result.
+Side 0 has a row for each target, and side 1 for each source.
 """
 
 from typing import Any

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import portable
 from ..sparse import SparseMatrix
+from ..transformed import is_forward_mode
 from .bridge import (
     as_array,
     as_csr,
@@ -162,7 +163,7 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
     def twin(x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
         return portable.conv(x, weight, bias, matrix._replace(values=values), chebyshev)
 
-    if need_values and torch.is_grad_enabled():
+    if torch.is_grad_enabled() and (need_values or is_forward_mode()):
         *grads, values_grad = differentiable_grads(twin, (x, weight, bias, matrix.values), grad)
     elif need_values:
         *grads, values_grad = _learned_backward(grad, x, weight, *matrix, chebyshev, need_x)

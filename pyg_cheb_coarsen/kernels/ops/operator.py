@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from ..transformed import any_batched, is_transformed
+from ..transformed import any_batched, is_forward_mode, is_traced
 
 
 class Operator:
@@ -49,16 +49,13 @@ class Operator:
         self._recorded = differentiable.apply
 
     def __call__(self, x: Tensor, *others: Any) -> Any:
-        if (
-            torch.compiler.is_compiling()
-            or type(x) is not Tensor
-            or torch.jit.is_tracing()
-            or torch._C._len_torch_dispatch_stack()
-            or any_batched(x, *others)
-        ):
+        if is_traced() or type(x) is not Tensor:
             return self._registered(x, *others)
-        is_recorded = torch.is_grad_enabled() or is_transformed()
-        return (self._recorded if is_recorded else self._function)(x, *others)
+        if is_forward_mode():  # Only this way refuses a tangent. The others would drop it.
+            return self._recorded(x, *others)
+        if any_batched(x, *others):
+            return self._registered(x, *others)
+        return (self._recorded if torch.is_grad_enabled() else self._function)(x, *others)
 
 
 def operator(name: str) -> Callable[[Callable[..., Any]], Operator]:

@@ -8,11 +8,11 @@ from torch import Tensor
 from .bridge import is_worth_a_call, reused_like
 from .operator import operator
 
-_MIN_ITEMS = 1 << 20  # The C library reuses smaller blocks by itself.
+_MIN_FRESH_ITEMS = 1 << 20  # The C library reuses smaller blocks by itself.
 
 
 def relu(x: Tensor) -> Tensor:
-    return _gate(x, None) if is_worth_a_call(x) and x.numel() >= _MIN_ITEMS else x.relu()
+    return _gate(x, None) if is_worth_a_call(x) and x.numel() >= _MIN_FRESH_ITEMS else x.relu()
 
 
 @operator("gate")

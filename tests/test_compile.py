@@ -8,6 +8,8 @@ from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
 from pyg_cheb_coarsen import ChebNet, FastChebConv
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
+from pyg_cheb_coarsen.graph.adjacency import Adjacency
+from pyg_cheb_coarsen.kernels import ops, portable
 
 
 @nets
@@ -100,3 +102,13 @@ def test_compile_takes_a_spectral_model():
     model, x = ChebNet(pixel_graph(9), 16, 3, (8,), filter="spline"), torch.randn(60, 81, 16)
     compiled = torch.compile(model, fullgraph=True)
     assert_same_function(compiled(x), model(x), list(model.parameters()), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("channels", [(2, 3), (3, 2)])
+def test_the_portable_filter_makes_one_graph(channels):
+    """It is what a GPU runs."""
+    x, weight = leaf(2, 9, channels[0]), leaf(4, *channels[::-1])
+    matrix = FastChebConv(*channels, 4).laplacian(x, Adjacency(torch.randint(9, (2, 30))))
+    compiled = torch.compile(portable.conv, fullgraph=True, backend="aot_eager")
+    both = [function(x, weight, None, matrix, True) for function in (compiled, ops.conv)]
+    assert_same_function(*both, [x, weight])

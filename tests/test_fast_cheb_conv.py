@@ -170,11 +170,9 @@ def test_rows_that_are_stored_by_length(channels, team, flow, threads):
     rows = layers[0].laplacian(x, Adjacency(edge_index)).rows
     assert (rows.diff() < 0).any(dim=1).all()
     assert_equal_layers(layers, x, edge_index)
-    slopes = [  # A second derivative takes the same matrix through the portable path.
-        torch.autograd.grad(layer(x, edge_index).square().sum(), x, create_graph=True)[0]
-        for layer in layers
-    ]
-    assert_same_function(*slopes, [x])
+    # `vmap` takes the same matrix through the portable path.
+    outs = [torch.vmap(layer)(x[None], edge_index=edge_index) for layer in layers]
+    assert_same_function(*outs, [x])
 
 
 @pytest.mark.parametrize("dtype", [torch.float, torch.double])

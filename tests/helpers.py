@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data
+from torch_geometric.nn import ChebConv
+
+from pyg_cheb_coarsen import FastChebConv
 
 
 def untidy_graph(seed, max_nodes=24):
@@ -57,6 +60,14 @@ NETS = {
     "pooled": {"conv_channels": (3, 2), "K": 3, "pool_sizes": (2, 2), "hidden_channels": (4,)},
 }
 nets = pytest.mark.parametrize("settings", NETS.values(), ids=NETS)
+
+
+def pair(*args, dtype=torch.double, **kwargs):
+    stock, fast = ChebConv(*args, **kwargs).to(dtype), FastChebConv(*args, **kwargs).to(dtype)
+    if stock.bias is not None:
+        torch.nn.init.normal_(stock.bias)
+    fast.load_state_dict(stock.state_dict())
+    return fast, stock
 
 
 def leaf(*shape):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_function, path, undirected, untidy_graph
+from helpers import assert_same_function, pair, path, undirected, untidy_graph
 from torch_geometric.data import Batch
 from torch_geometric.nn import ChebConv
 
@@ -16,14 +16,6 @@ from pyg_cheb_coarsen.kernels.cpu import (
     sparse_mixing,
     sweeps,
 )
-
-
-def pair(*args, dtype=torch.double, **kwargs):
-    stock, fast = ChebConv(*args, **kwargs).to(dtype), FastChebConv(*args, **kwargs).to(dtype)
-    if stock.bias is not None:
-        torch.nn.init.normal_(stock.bias)
-    fast.load_state_dict(stock.state_dict())
-    return fast, stock
 
 
 def assert_equal_layers(layers, *args, tolerance=1e-9):
@@ -170,6 +162,11 @@ def test_rows_that_are_stored_by_length(channels, team, flow, threads):
     rows = layers[0].laplacian(x, Adjacency(edge_index)).rows
     assert (rows.diff() < 0).any(dim=1).all()
     assert_equal_layers(layers, x, edge_index)
+    slopes = [
+        torch.autograd.grad(layer(x, edge_index).square().sum(), x, create_graph=True)[0]
+        for layer in layers
+    ]
+    assert_same_function(*slopes, [x])
     # `vmap` takes the same matrix through the portable path.
     outs = [torch.vmap(layer)(x[None], edge_index=edge_index) for layer in layers]
     assert_same_function(*outs, [x])

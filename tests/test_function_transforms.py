@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import assert_same_function
+from helpers import assert_same_function, pair
 from torch.autograd import forward_ad, functional
 from torch.func import (
     functional_call,
@@ -18,7 +18,6 @@ from torch.func import (
     vmap,
 )
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch_geometric.nn import ChebConv
 
 from pyg_cheb_coarsen import ChebNet, FastChebConv, GraclusCoarsen, PermutedMaxPool, WaveletConv
 from pyg_cheb_coarsen.datasets.mnist import pixel_graph
@@ -50,8 +49,7 @@ TRANSFORMS = {
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
 @pytest.mark.parametrize("out_channels", [1, 3])
 def test_the_layer_equals_stock(transform, out_channels):
-    fast, stock = (layer(2, out_channels, 4).double() for layer in (FastChebConv, ChebConv))
-    fast.load_state_dict(stock.state_dict())
+    fast, stock = pair(2, out_channels, 4)
     edge_index = torch.tensor([[0, 1, 1, 2, 3, 3, 3], [1, 0, 2, 3, 0, 0, 3]])
     x, weight = torch.randn(4, 2).double(), torch.rand(7).double() + 0.1
 
@@ -68,8 +66,7 @@ def test_the_layer_equals_stock(transform, out_channels):
 
 @pytest.mark.parametrize(("outer", "inner"), [(jacrev, jacfwd), (functionalize, jacrev)])
 def test_nested_transforms(outer, inner):
-    fast, stock = (layer(2, 3, 4).double() for layer in (FastChebConv, ChebConv))
-    fast.load_state_dict(stock.state_dict())
+    fast, stock = pair(2, 3, 4)
     x, edge_index = torch.randn(6, 2).double(), torch.randint(6, (2, 15))
 
     def result(conv):
@@ -91,8 +88,7 @@ def test_a_constant_graph_is_prepared_once(laplacian_builds):
 
 @pytest.mark.parametrize("transform", ["vmap", "jacrev"])
 def test_weights_that_are_learned_outside_a_transform(transform):
-    fast, stock = (layer(2, 3, 4).double() for layer in (FastChebConv, ChebConv))
-    fast.load_state_dict(stock.state_dict())
+    fast, stock = pair(2, 3, 4)
     graph, x = pixel_graph(4), torch.randn(16, 2).double()
     weight = graph.edge_weight.double().requires_grad_()
     layers = (partial(c, edge_index=graph.edge_index, edge_weight=weight) for c in (fast, stock))

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_function, leaf, nets, path, run_python
+from helpers import assert_same_function, leaf, nets, pair, path, run_python
 from numba import TypingError
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
@@ -182,8 +182,7 @@ def test_second_derivatives_of_the_layer(channels, learned_edges):
 @pytest.mark.parametrize("channels", [(2, 5), (5, 2)])
 def test_higher_derivatives_are_compiled_and_equal_stock(channels, wanted, monkeypatch):
     monkeypatch.delattr(portable, "conv")
-    fast, stock = (layer(*channels, 4, "rw").double() for layer in (FastChebConv, ChebConv))
-    fast.load_state_dict(stock.state_dict())
+    fast, stock = pair(*channels, 4, "rw")
     x, edge_index = leaf(3, 9, channels[0]), torch.randint(9, (2, 30))
 
     def derivatives(conv):

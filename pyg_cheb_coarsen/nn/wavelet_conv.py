@@ -15,7 +15,7 @@ from ..graph.laplacian import prepare_laplacian
 from ..graph.memo import Memo
 from ..graph.tree_order import check_signal
 from ..kernels import ops
-from ..kernels.transformed import is_transformed
+from ..kernels.transformed import is_traced, is_transformed
 from .signals import check_input
 
 MAX_SCALE = 6.0  # The inverse amplifies rounding by exp(2 * scale), here 1e-2 in float32.
@@ -116,7 +116,7 @@ class WaveletConv(torch.nn.Module):
     def _filter(self, x: Tensor) -> Tensor:
         adjacency = Adjacency(self.edge_index, self.edge_weight)
         matrix = prepare_laplacian(self._memo, x, adjacency, "sym", rescale=True)
-        is_plain = not torch.compiler.is_compiling() and not is_transformed()
+        is_plain = not is_traced() and not is_transformed()
         make = _remembered_filter if is_plain else _as_filter
         growing, decaying = (make(tuple(t), x.dtype, x.device) for t in self._coefficients)
         channels = x.transpose(-1, -2)  # Each is filtered alone, as a signal of its own.
